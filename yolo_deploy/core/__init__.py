@@ -1,0 +1,1 @@
+"""What every runtime shares: metadata, pictures, geometry, suppression and results."""

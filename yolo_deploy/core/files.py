@@ -1,0 +1,63 @@
+"""Reading and writing users' files."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from yolo_deploy.core.errors import InputError
+
+MAX_MODEL_BYTES = 2 * 1024**3
+MAX_TEXT_BYTES = 2 * 1024**3
+
+
+def cache_dir(kind: str) -> Path:
+    """The user's cache folder for one kind of thing. It may not exist yet."""
+    root = os.environ.get("YOLO_DEPLOY_CACHE") or platformdirs.user_cache_dir("yolo-deploy")
+    return Path(root) / kind
+
+
+def check_file(path: Path, max_bytes: int = MAX_MODEL_BYTES) -> None:
+    if not path.is_file():
+        raise InputError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
+    if (size := path.stat().st_size) > max_bytes:
+        raise InputError(f"{path}: {size:,} bytes is over the limit of {max_bytes:,}")
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8 text, without its BOM and with every line ending turned into a newline."""
+    check_file(path, max_bytes)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text (it holds NUL bytes); save it as UTF-8")
+    return text
+
+
+def read_names(path: Path) -> tuple[str, ...]:
+    """Class names, one to a line."""
+    return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{secrets.token_hex(6)}.part{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
