@@ -1,0 +1,1 @@
+"""Data set readers, generated scenes and COCO metrics."""

@@ -1,0 +1,1 @@
+"""PyTorch reference networks, and the readers and writers of their checkpoints."""
