@@ -1,0 +1,89 @@
+"""OpenVINO on the CPU, from an ONNX graph or from its own `.xml` and `.bin`."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from yolo_deploy.core.arrays import Array
+from yolo_deploy.core.errors import InputError, UnavailableError, first_line
+from yolo_deploy.core.extras import import_openvino
+from yolo_deploy.core.geometry import place
+from yolo_deploy.core.metadata import METADATA_KEY, ModelInfo
+from yolo_deploy.graph.editor import Graph
+from yolo_deploy.runtimes.base import Request, Runtime
+from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
+from yolo_deploy.runtimes.source import Source
+
+_CAMERA_ASPECTS = ((16, 9), (4, 3), (1, 1), (3, 4), (9, 16))
+
+
+def load(source: Source, request: Request) -> Runtime:
+    if request.gpu is not None:
+        raise UnavailableError("the openvino runtime runs on the CPU only")
+    if source.only_runtime == OpenVino.name and source.path:
+        return OpenVino(*read_ir(source.path), request)
+    graph, info = source.graph(request.precision)
+    return OpenVino(convert(graph, info, source.label), info, request)
+
+
+def convert(graph: Graph, info: ModelInfo, label: str) -> Any:
+    """An `openvino.Model`. The `fast` layout is lowered; the others keep their input and output."""
+    lower_for_cpu(graph, info)
+    try:
+        return import_openvino().Core().read_model(graph.to_model().SerializeToString())
+    except RuntimeError as error:
+        raise UnavailableError(f"{label}: OpenVINO cannot load it: {first_line(error)}") from None
+
+
+def read_ir(path: Path) -> tuple[Any, ModelInfo]:
+    try:
+        model = import_openvino().Core().read_model(path)
+    except RuntimeError:
+        raise InputError(f"{path}: not a whole OpenVINO model with its .bin beside it") from None
+    if not model.has_rt_info(METADATA_KEY):
+        raise InputError(f"{path}: not written by yolo-deploy; pass the ONNX file instead")
+    return model, ModelInfo.from_json(model.get_rt_info(METADATA_KEY).astype(str), path)
+
+
+class OpenVino(CpuRuntime):
+    name = "openvino"
+
+    def __init__(self, model: Any, info: ModelInfo, request: Request) -> None:
+        super().__init__(info, request, sparse=len(model.inputs) > 1)
+        self._model, self._core = model, import_openvino().Core()
+        # A model compiled for one shape is a tenth faster, and costs a third of a second and a
+        # copy of the weights. Cameras' shapes get one; the choice never depends on past calls.
+        size = request.size or info.size
+        self._static = {
+            place(wh, size, info.stride, info.resize).padded_wh for wh in _CAMERA_ASPECTS
+        }
+        self._compiled: dict[object, tuple[Any, list[Any]]] = {}
+        self._lock = threading.Lock()
+
+    def infer(self, inputs: list[Array], crowded: bool) -> Array:
+        with self._lock:
+            compiled, idle = self._compile(inputs[0].shape, crowded)
+            request = idle.pop() if idle else compiled.create_infer_request()
+        output: Array = request.infer(inputs, share_inputs=True)[0]
+        idle.append(request)
+        return output
+
+    def close(self) -> None:
+        self._compiled.clear()
+
+    def _compile(self, shape: tuple[int, ...], crowded: bool) -> tuple[Any, list[Any]]:
+        static = (shape[2], shape[1]) in self._static
+        if (key := (static and shape, crowded)) not in self._compiled:
+            model = self._model.clone()
+            if static:
+                model.reshape({0: list(shape)})
+            settings = {
+                "PERFORMANCE_HINT": "THROUGHPUT" if crowded else "LATENCY",
+                "NUM_STREAMS": str(self.workers if crowded else 1),
+                "INFERENCE_NUM_THREADS": self.request.threads,
+                "INFERENCE_PRECISION_HINT": "f32",  # Otherwise BF16, wherever the CPU has it.
+                "ENABLE_CPU_PINNING": False,
+                "CPU_RUNTIME_CACHE_CAPACITY": 1000,
+            }
+            self._compiled[key] = self._core.compile_model(model, "CPU", settings), []
+        return self._compiled[key]

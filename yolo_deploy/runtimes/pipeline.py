@@ -1,0 +1,114 @@
+"""Pictures in, detections out: the one path around every runtime."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from yolo_deploy.core import device_frames
+from yolo_deploy.core.boxes import clip
+from yolo_deploy.core.candidates import Candidates
+from yolo_deploy.core.detections import Detections
+from yolo_deploy.core.errors import InputError
+from yolo_deploy.core.images import as_bgr
+from yolo_deploy.core.parallel import chunks
+from yolo_deploy.core.postprocess import Selection
+from yolo_deploy.core.seams import merge_tiles
+from yolo_deploy.core.views import View, Viewer
+from yolo_deploy.runtimes.base import Runtime
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Job(NamedTuple):
+    frame: Any
+    view: View
+
+
+class Pipeline:
+    def __init__(
+        self, runtime: Runtime, viewer: Viewer, selection: Selection, labels: Sequence[str]
+    ) -> None:
+        self.runtime, self.viewer, self.selection, self.labels = runtime, viewer, selection, labels
+        self._helpers = ThreadPoolExecutor(runtime.request.threads, "yolo-deploy-helper")
+
+    def __call__(self, images: Sequence[Any], crowded: bool = False) -> list[Detections]:
+        all_arrays = all(isinstance(image, np.ndarray) for image in images)
+        frames = self._each(self._frame, images, parallel=not all_arrays)
+        regions = [self.viewer((frame.shape[1], frame.shape[0])) for frame in frames]
+        jobs = [
+            Job(frame, view)
+            for frame, parts in zip(frames, regions, strict=True)
+            for views in parts
+            for view in views
+        ]
+        found = iter(self._candidates(jobs, crowded))
+        return [
+            self.finish(parts, [[next(found) for _ in views] for views in parts])
+            for parts in regions
+        ]
+
+    def fill(self, jobs: Sequence[Job], parallel: bool = True) -> Any:
+        batch = self.runtime.allocate((len(jobs), *jobs[0].view.placement.padded_wh[::-1], 3))
+        self._each(
+            lambda at: jobs[at].view.fill(jobs[at].frame, batch[at]), range(len(jobs)), parallel
+        )
+        return batch
+
+    def finish(self, regions: list[list[View]], found: list[list[Candidates]]) -> Detections:
+        results = [self.selection(_joined(*pair)) for pair in zip(regions, found, strict=True)]
+        boxes, scores, class_ids, _ = results[0]
+        if len(regions) > 1:
+            extents = [views[0].region_xyxy for views in regions]
+            rules = self.selection
+            merged = merge_tiles([part[:3] for part in results], extents, rules.iou, rules.agnostic)
+            boxes, scores, class_ids = (column[: rules.max_det] for column in merged)
+        size_wh, dropped = regions[0][0].placement.source_wh, sum(part[3] for part in results)
+        return Detections(clip(boxes, size_wh), scores, class_ids, self.labels, *size_wh, dropped)
+
+    def close(self) -> None:
+        self._helpers.shutdown()
+
+    def _frame(self, image: Any) -> Any:
+        if isinstance(image, np.ndarray) or not device_frames.on_gpu(image):
+            return as_bgr(image)
+        if self.viewer.tta or self.viewer.tile_wh:
+            raise InputError("tiling and test-time augmentation take frames in host memory only")
+        return device_frames.checked(image)
+
+    def _candidates(self, jobs: list[Job], crowded: bool) -> list[Candidates]:
+        """Only views of one padded size share a batch, so none depends on its batch-mates."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        for at, job in enumerate(jobs):
+            groups[job.view.placement.padded_wh, isinstance(job.frame, np.ndarray)].append(at)
+        batches = [part for group in groups.values() for part in chunks(group, self.runtime.batch)]
+        spread = (
+            not crowded and len(batches) > max(3, self.runtime.workers) and self.runtime.workers > 1
+        )
+
+        def run(batch: list[int]) -> list[Candidates]:
+            members, conf = [jobs[at] for at in batch], self.selection.floor
+            if isinstance(members[0].frame, np.ndarray):
+                return self.runtime.run(self.fill(members, not spread), conf, crowded or spread)
+            placements = [job.view.placement for job in members]
+            return self.runtime.run_on_gpu([job.frame for job in members], placements, conf)
+
+        found: dict[int, Candidates] = {}
+        for batch, results in zip(batches, self._each(run, batches, spread), strict=True):
+            found.update(zip(batch, results, strict=True))
+        return [found[at] for at in range(len(jobs))]
+
+    def _each(self, work: Callable[[T], R], items: Sequence[T], parallel: bool) -> list[R]:
+        return list((self._helpers.map if parallel and len(items) > 1 else map)(work, items))
+
+
+def _joined(views: list[View], found: list[Candidates]) -> Candidates:
+    """The candidates of all the views of one region, in the picture's pixels."""
+    boxes = [view.to_picture(part.xyxy) for view, part in zip(views, found, strict=True)]
+    if len(found) == 1:
+        return Candidates(boxes[0], found[0].scores, found[0].class_ids, found[0].dropped)
+    scores = np.concatenate([part.scores for part in found])
+    return Candidates(np.concatenate(boxes), scores, dropped=sum(part.dropped for part in found))

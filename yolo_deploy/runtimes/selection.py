@@ -1,0 +1,154 @@
+"""Opens the runtime that was asked for, or under `auto` the fastest that works."""
+
+import hashlib
+import logging
+import os
+import re
+import time
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+
+from yolo_deploy.core import machine
+from yolo_deploy.core.errors import InputError, UnavailableError
+from yolo_deploy.core.extras import installed, require
+from yolo_deploy.core.files import cache_dir, write_file
+from yolo_deploy.core.geometry import PAD_GREY, InputSize, place
+from yolo_deploy.core.metadata import Precision
+from yolo_deploy.core.parallel import cores
+from yolo_deploy.runtimes import probe
+from yolo_deploy.runtimes.base import Request, Runtime
+from yolo_deploy.runtimes.source import Source
+
+RUNTIMES = ("tensorrt", "fused", "torch", "onnxruntime", "openvino")
+_GPU_ORDER = RUNTIMES[:4]
+_NEEDS = {"fused": ("fused", "torch", "triton"), "torch": ("export", "torch")}
+_RACE_SECONDS = 0.5
+
+logger = logging.getLogger("yolo_deploy")
+
+
+def open_runtime(
+    source: Source,
+    runtime: str = "auto",
+    device: str = "auto",
+    precision: Precision | None = None,
+    threads: int | None = None,
+    size: InputSize | None = None,
+) -> Runtime:
+    if runtime not in ("auto", *RUNTIMES):
+        raise InputError(f"runtime {runtime!r} is not one of auto, {', '.join(RUNTIMES)}")
+    if precision not in (None, "fp32", "fp16", "int8"):
+        raise InputError(f"precision {precision!r} is not one of fp32, fp16, int8")
+    if threads is not None and not 1 <= threads <= 1024:
+        raise InputError(f"threads must be from 1 to 1024, not {threads}")
+    if only := source.only_runtime:
+        if runtime not in ("auto", only):
+            raise InputError(f"{source.label} opens only in the {only} runtime")
+        runtime = only
+
+    refusals: list[UnavailableError] = []
+    for gpu in _devices(device, runtime):
+        own = (
+            "fp32"
+            if only
+            else "fp16"
+            if source.model and gpu is not None
+            else source.info.precision
+        )
+        request = Request(gpu, precision or own, threads or cores(), size)
+        if runtime == "auto" and gpu is None:
+            names = _cpu_order(source, request)
+        else:
+            names = _GPU_ORDER if runtime == "auto" else (runtime,)
+        for name in names:
+            try:
+                opened = _load(name, source, request)
+            except UnavailableError as refusal:
+                refusals.append(refusal)
+                continue
+            if only and precision not in (None, opened.info.precision):
+                opened.close()
+                raise InputError(f"{source.label} is {opened.info.precision}, not {precision}")
+            if only:
+                opened.request = replace(request, precision=opened.info.precision)
+            if refusals and gpu is None and machine.gpus() and device == "auto":
+                logger.warning("running on the CPU although there is a GPU: %s", refusals[0])
+            logger.info("%s: %s", source.label, opened)
+            return opened
+    raise UnavailableError("; ".join(dict.fromkeys(map(str, refusals))))
+
+
+def parse_device(device: str) -> int | None:
+    """The GPU's number, or None for the CPU."""
+    if device == "cpu" or (device == "auto" and not machine.gpus()):
+        return None
+    if not (match := re.fullmatch(r"auto|cuda|(?:cuda:)?(\d{1,3})", device)):
+        raise InputError(f"device {device!r} is not auto, cpu, cuda or cuda:N")
+    if (gpu := int(match[1] or 0)) >= (count := len(machine.gpus())):
+        found = f"has {count}" if count else "has no NVIDIA GPU, or no driver for it"
+        raise UnavailableError(f"{device} was asked for, but this machine {found}")
+    return gpu
+
+
+def _devices(device: str, runtime: str) -> list[int | None]:
+    if device == "auto" and (runtime == "openvino" or (runtime == "fused" and interpreting())):
+        return [None]
+    gpu = parse_device(device)
+    return [gpu, None] if device == "auto" and gpu is not None else [gpu]
+
+
+def interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def _load(name: str, source: Source, request: Request) -> Runtime:
+    if name in _NEEDS:
+        require(*_NEEDS[name])
+    runtime: Runtime = import_module(f"yolo_deploy.runtimes.{name}").load(source, request)
+    try:
+        probe.check(runtime, source.label)
+    except BaseException:
+        runtime.close()
+        raise
+    return runtime
+
+
+def _cpu_order(source: Source, request: Request) -> tuple[str, ...]:
+    """Which of the CPU runtimes wins depends on the processor and the model, so they race once."""
+    names = ("onnxruntime", "openvino")
+    if not installed("openvino"):
+        return names[:1]
+    facts = (source.identity, request, machine.cpu(), *map(machine.version, names))
+    record = cache_dir("choices") / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+    try:
+        winner = record.read_text(encoding="utf-8")
+    except OSError:
+        winner = _race(source, request, names)
+        with suppress(OSError):  # A read-only home costs a race at each start, and no more.
+            write_file(record, winner)
+    return tuple(sorted(names, key=lambda name: name != winner))
+
+
+def _race(source: Source, request: Request, names: tuple[str, ...]) -> str:
+    info, runners = source.info, {}
+    for name in names:
+        with suppress(UnavailableError):
+            runners[name] = _load(name, source, request)
+    size = info.size if info.fixed_size else request.size or info.size
+    width, height = place((16, 9), size, info.stride, info.resize).padded_wh
+    batch = np.full((1, height, width, 3), PAD_GREY, np.uint8)
+    best, spent, rounds = dict.fromkeys(runners, np.inf), 0.0, 0
+    while len(runners) > 1 and (rounds < 2 or (spent < _RACE_SECONDS and rounds < 30)):
+        for name, runner in runners.items():
+            start = time.perf_counter()
+            runner.run(batch, 0.25)
+            took = time.perf_counter() - start
+            best[name], spent = min(best[name], took), spent + took * (rounds > 0)
+            time.sleep(0.002)  # Lets its threads stop spinning before the rival's turn.
+        rounds += 1
+    for runner in runners.values():
+        runner.close()
+    return min(best, key=best.__getitem__, default=names[0])

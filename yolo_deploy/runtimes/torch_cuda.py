@@ -1,0 +1,136 @@
+"""What the runtimes on PyTorch's CUDA share: plans per shape, graph capture and transfers."""
+
+import threading
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from yolo_deploy.core.arrays import Array
+from yolo_deploy.core.candidates import Candidates, from_best
+from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.geometry import PAD_GREY, Placement
+from yolo_deploy.core.metadata import ModelInfo
+from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime
+
+Step: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
+"""Runs the network: rows `[B, K, 5 + classes]`, passing ones first, and how many passed `[B]`."""
+
+MAX_PLANS = 48
+
+
+@dataclass
+class Plan:
+    images: Tensor
+    threshold: Tensor
+    step: Step
+
+
+class PlannedRuntime(Runtime):
+    """Keeps one captured graph for each batch size, rounded up, and padded size."""
+
+    batch = GPU_BATCH
+    workers = 2  # One resizes and uploads while the other computes.
+
+    def __init__(self, info: ModelInfo, request: Request) -> None:
+        super().__init__(info, request)
+        self.device = torch.device(request.device)
+        self.on_gpu = request.gpu is not None
+        if self.on_gpu and not torch.cuda.is_available():
+            raise UnavailableError("this PyTorch has no CUDA support; install a CUDA build")
+        if self.on_gpu:
+            self._compute, self._upload = (torch.cuda.Stream(self.device) for _ in range(2))
+            self._pool = torch.cuda.graph_pool_handle()
+        self._plans: OrderedDict[tuple[int, ...], Plan] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def prepare(self, images: Tensor, threshold: Tensor) -> Step:
+        """The step that reads these two tensors. It may not wait for the device."""
+
+    def letterbox(self, frame: Tensor, placement: Placement, out: Tensor) -> None:
+        (left, top), (width, height) = placement.offset_xy, placement.resized_wh
+        planes = frame.permute(2, 0, 1)[None].float()
+        resized = functional.interpolate(planes, (height, width), mode="bilinear")
+        out.fill_(PAD_GREY)
+        out[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).round()
+
+    def allocate(self, shape: tuple[int, ...]) -> Array:
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.on_gpu).numpy()
+
+    def run(self, batch: Array, conf: float, crowded: bool = False) -> list[Candidates]:
+        images = torch.from_numpy(batch)
+        if self.on_gpu and crowded:  # Upload beside the run that holds the device.
+            with torch.cuda.stream(self._upload):
+                images = images.to(self.device, non_blocking=True)
+                self._upload.synchronize()
+        with self._planned(batch.shape) as plan:
+            plan.images[: len(batch)].copy_(images, non_blocking=True)
+            return self._finish(plan, len(batch), conf)
+
+    def run_on_gpu(
+        self, frames: Sequence[Any], placements: Sequence[Placement], conf: float
+    ) -> list[Candidates]:
+        if not self.on_gpu:
+            return super().run_on_gpu(frames, placements, conf)
+        tensors = [
+            torch.from_dlpack(frame)
+            if hasattr(frame, "__dlpack__")
+            else torch.as_tensor(frame, device=self.device)  # type: ignore[attr-defined]
+            for frame in frames
+        ]
+        tensors = [tensor.to(self.device) for tensor in tensors]
+        written = torch.cuda.current_stream(self.device).record_event()
+        with self._planned((len(frames), *placements[0].padded_wh[::-1], 3)) as plan:
+            self._compute.wait_event(written)
+            for tensor, placement, out in zip(tensors, placements, plan.images, strict=False):
+                self.letterbox(tensor, placement, out)
+            return self._finish(plan, len(frames), conf)
+
+    def close(self) -> None:
+        with self._lock:
+            self._plans.clear()
+
+    @contextmanager
+    def _planned(self, shape: tuple[int, ...]) -> Iterator[Plan]:
+        key = (1 << (shape[0] - 1).bit_length(), *shape[1:])
+        with self._lock, torch.inference_mode(), ExitStack() as contexts:
+            if self.on_gpu:
+                contexts.enter_context(torch.cuda.stream(self._compute))
+            if key not in self._plans:
+                images = torch.full(key, PAD_GREY, dtype=torch.uint8, device=self.device)
+                threshold = torch.ones(1, device=self.device)
+                step = self.prepare(images, threshold)
+                self._plans[key] = Plan(
+                    images, threshold, self._capture(step) if self.on_gpu else step
+                )
+                if len(self._plans) > MAX_PLANS:
+                    self._plans.popitem(last=False)
+            self._plans.move_to_end(key)
+            yield self._plans[key]
+
+    def _capture(self, step: Step) -> Step:
+        """Plans never run at once, so all their graphs draw on one pool of memory."""
+        step()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, self._compute, capture_error_mode="thread_local"):
+            outputs = step()
+
+        def replay(_keep_alive: Step = step) -> tuple[Tensor, Tensor]:
+            graph.replay()
+            return outputs
+
+        return replay
+
+    def _finish(self, plan: Plan, images: int, conf: float) -> list[Candidates]:
+        plan.threshold.fill_(conf)
+        rows, counts = plan.step()
+        passed = counts[:images].tolist()
+        survivors = rows[:images, : max(passed)].cpu().numpy()
+        return [from_best(*pair, conf) for pair in zip(survivors, passed, strict=True)]
