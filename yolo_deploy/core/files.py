@@ -5,13 +5,16 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
+import yaml
 
 from yolo_deploy.core.errors import InputError
 
 MAX_MODEL_BYTES = 2 * 1024**3
 MAX_TEXT_BYTES = 2 * 1024**3
+MAX_YAML_BYTES = 2 * 1024**2
 
 
 def cache_dir(kind: str) -> Path:
@@ -42,6 +45,19 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def read_names(path: Path) -> tuple[str, ...]:
     """Class names, one to a line."""
     return tuple(name for line in read_text(path).splitlines() if (name := line.strip()))
+
+
+def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> dict[str, Any]:
+    """The top-level mapping of a yaml file, with its keys in lower case."""
+    try:
+        content = yaml.load(read_text(path, MAX_YAML_BYTES), loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}:{mark.line + 1}" if mark else path
+        raise InputError(f"{where}: not valid yaml: {getattr(error, 'problem', error)}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected lines of key: value")
+    return {str(key).lower(): entry for key, entry in content.items()}
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a model says about itself, in checkpoints, ONNX files and beside engines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -90,6 +90,8 @@ class ModelInfo:
     """The conf and IoU thresholds built into a `boxes` graph."""
     seeded: bool = False
     """Random weights: good for timing, useless for detecting."""
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The activation ranges that quantisation-aware training used, by tensor."""
     probe: Probe | None = None
     engine: EngineInfo | None = None
     format_version: int = FORMAT_VERSION

@@ -73,7 +73,11 @@ class Local(nn.Module):
         self.in_channels, self.out_channels, self.side = in_channels, out_channels, side
         self.bias = nn.Parameter(torch.zeros(out_channels, side, side))
         self.weight = nn.Parameter(torch.empty(side * side, out_channels, in_channels * 9))
-        nn.init.normal_(self.weight, std=(in_channels * 9) ** -0.5)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=(self.in_channels * 9) ** -0.5)
+        nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         patches = functional.unfold(x, 3, padding=1)

@@ -1,0 +1,1 @@
+"""The trainer: augmentation, target assignment, losses and the loop."""
