@@ -32,6 +32,8 @@ def read_onnx(path: Path, layout: Layout | None = None) -> tuple[Graph, ModelInf
         raise InputError(f"{path}: not a whole ONNX model: {first_line(error)}") from None
     if not graph.inputs or not graph.outputs:
         raise InputError(f"{path}: not a whole ONNX model: it has no input or no output")
+    # Old YOLOv5 exports add their raw five-dimensional maps after the decoded rows.
+    graph.outputs[1:] = [output for output in graph.outputs[1:] if len(shape_of(output)) != 5]
     properties = {entry.key: entry.value for entry in model.metadata_props}
     if METADATA_KEY in properties:
         return graph, ModelInfo.from_json(properties[METADATA_KEY], path)
@@ -40,8 +42,6 @@ def read_onnx(path: Path, layout: Layout | None = None) -> tuple[Graph, ModelInf
     floats = graph.inputs[0].type.tensor_type.elem_type in (FLOAT, HALF)
     if len(graph.inputs) > 1 or not floats:
         raise InputError(f"{path}: expected one float input of RGB pictures, as YOLO exports have")
-    # Old YOLOv5 exports add their raw five-dimensional maps after the decoded rows.
-    graph.outputs[1:] = [output for output in graph.outputs[1:] if len(shape_of(output)) != 5]
     info = describe_foreign(
         path,
         properties,

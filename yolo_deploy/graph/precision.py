@@ -76,6 +76,15 @@ def _half_constant(graph: Graph, name: str) -> str:
     return graph.constant(array.astype(np.float16))
 
 
+def simulate_half(graph: Graph) -> None:
+    """Widen an FP16 graph, but round each layer's result as a GPU would, overflow included."""
+    widen(graph)
+    for node in trunk(graph):
+        if node.op_type in (*_HEAVY, "Mul", "Add", "LeakyRelu"):
+            exact = graph.rename(name := node.output[0], graph.fresh(name))
+            graph.op("Cast", graph.op("Cast", exact, to=HALF), to=FLOAT, out=name)
+
+
 def widen(graph: Graph) -> None:
     """Compute an FP16 graph in FP32, as CPUs do anyway, without casts between the layers."""
     for name, array in graph.constants.items():

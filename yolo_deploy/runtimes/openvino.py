@@ -21,14 +21,14 @@ def load(source: Source, request: Request) -> Runtime:
     if request.gpu is not None:
         raise UnavailableError("the openvino runtime runs on the CPU only")
     if source.only_runtime == OpenVino.name and source.path:
-        return OpenVino(*read_ir(source.path), request)
+        model, info = read_ir(source.path)
+        return OpenVino(model if info.layout == "fast" else _fed_pixels(model), info, request)
     graph, info = source.graph(request.precision)
-    return OpenVino(convert(graph, info, source.label), info, request)
-
-
-def convert(graph: Graph, info: ModelInfo, label: str) -> Any:
-    """An `openvino.Model`. The `fast` layout is lowered; the others keep their input and output."""
     lower_for_cpu(graph, info)
+    return OpenVino(convert(graph, source.label), info, request)
+
+
+def convert(graph: Graph, label: str) -> Any:
     try:
         return import_openvino().Core().read_model(graph.to_model().SerializeToString())
     except RuntimeError as error:
@@ -45,11 +45,22 @@ def read_ir(path: Path) -> tuple[Any, ModelInfo]:
     return model, ModelInfo.from_json(model.get_rt_info(METADATA_KEY).astype(str), path)
 
 
+def _fed_pixels(model: Any) -> Any:
+    openvino = import_openvino()
+    steps = openvino.preprocess.PrePostProcessor(model)
+    steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+    steps.input().model().set_layout(openvino.Layout("NCHW"))
+    steps.input().preprocess().convert_element_type().reverse_channels().scale(255.0)
+    return steps.build()
+
+
 class OpenVino(CpuRuntime):
     name = "openvino"
 
     def __init__(self, model: Any, info: ModelInfo, request: Request) -> None:
         super().__init__(info, request, sparse=len(model.inputs) > 1)
+        if (leading := model.inputs[0].partial_shape[0]).is_static:
+            self.batch = leading.get_length()
         self._model, self._core = model, import_openvino().Core()
         # A model compiled for one shape is a tenth faster, and costs a third of a second and a
         # copy of the weights. Cameras' shapes get one; the choice never depends on past calls.

@@ -76,7 +76,7 @@ def open_runtime(
                 opened.request = replace(request, precision=opened.info.precision)
             if refusals and gpu is None and machine.gpus() and device == "auto":
                 logger.warning("running on the CPU although there is a GPU: %s", refusals[0])
-            logger.info("%s: %s", source.label, opened)
+            logger.debug("%s: %s", source.label, opened)
             return opened
     raise UnavailableError("; ".join(dict.fromkeys(map(str, refusals))))
 

@@ -54,6 +54,9 @@ class PlannedRuntime(Runtime):
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         """The step that reads these two tensors. It may not wait for the device."""
 
+    def candidates(self, rows: Array, count: int, conf: float) -> Candidates:
+        return from_best(rows, count, conf)
+
     def letterbox(self, frame: Tensor, placement: Placement, out: Tensor) -> None:
         (left, top), (width, height) = placement.offset_xy, placement.resized_wh
         planes = frame.permute(2, 0, 1)[None].float()
@@ -133,4 +136,4 @@ class PlannedRuntime(Runtime):
         rows, counts = plan.step()
         passed = counts[:images].tolist()
         survivors = rows[:images, : max(passed)].cpu().numpy()
-        return [from_best(*pair, conf) for pair in zip(survivors, passed, strict=True)]
+        return [self.candidates(*pair, conf) for pair in zip(survivors, passed, strict=True)]

@@ -49,7 +49,7 @@ class Hyper:
     flipud: Share = 0.0
     fliplr: Share = 0.5
     mosaic: Share = 1.0
-    close_mosaic: Share = 0.15
+    close_mosaic: Share = 0.0
     """The share of epochs, at the end, in which pictures are shown whole."""
     mixup: Share = 0.0
     copy_paste: Share = 0.0

@@ -1,7 +1,9 @@
 """The training loop."""
 
+import ctypes
 import hashlib
 import logging
+import platform
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -32,6 +34,7 @@ SAVE_SECONDS = 300.0
 """Within a long epoch, the state is saved about this often."""
 _CHECK_STEPS = 20
 """Reading the loss makes the host wait for a GPU, so it is read only this often."""
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 logger = logging.getLogger("yolo_deploy")
 
@@ -85,6 +88,7 @@ class Trainer:
 
     def run(self) -> Progress:
         progress, cluster = self.progress, self.cluster
+        _keep_freed_memory()
         steady = torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True)
         with run_folder.claimed(self.folder) if cluster.leads else nullcontext(), steady:
             self._save()
@@ -192,6 +196,17 @@ class Trainer:
             learner, progress = self.learner, self.progress
             progress.updates, progress.scaler = learner.updates, learner.scaler.state_dict()
             run_folder.save_state(self.folder, learner.average, learner.state(), progress)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing activations' memory back to the kernel after every step.
+
+    Faulting it in again took a sixth of a step (yolov5n, size 320, batch 16, two AVX2 cores).
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _as_is(batch: Batch) -> Batch:

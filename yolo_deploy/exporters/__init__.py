@@ -1,0 +1,1 @@
+"""Verified exports: ONNX, TensorRT and OpenVINO, in FP32, FP16 and INT8."""

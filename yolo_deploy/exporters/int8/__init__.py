@@ -1,0 +1,1 @@
+"""INT8 that keeps an accuracy budget."""

@@ -1,0 +1,1 @@
+"""Video files and cameras: decoding, batching across sources, and writing video."""
