@@ -7,13 +7,25 @@ from yolo_deploy.core.errors import CheckError, InputError, YoloDeployError
 
 if TYPE_CHECKING:
     from yolo_deploy.core.detections import Detections
+    from yolo_deploy.core.images import decode_picture
     from yolo_deploy.detector import Detector
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "Detections", "Detector", "InputError", "YoloDeployError"]
+__all__ = [
+    "CheckError",
+    "Detections",
+    "Detector",
+    "InputError",
+    "YoloDeployError",
+    "decode_picture",
+]
 
 # Imported on first use, so that `yolo-deploy --help` loads neither NumPy nor OpenCV.
-_HOMES = {"Detections": "yolo_deploy.core.detections", "Detector": "yolo_deploy.detector"}
+_HOMES = {
+    "Detections": "yolo_deploy.core.detections",
+    "Detector": "yolo_deploy.detector",
+    "decode_picture": "yolo_deploy.core.images",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -92,6 +92,7 @@ class Detector:
             viewer.size,
             self.info.labels,
         )
+        self.batch_size, self.workers = opened.batch, opened.workers
         self.pipeline = Pipeline(opened, viewer, rules, self.names)
         self._runners = ThreadPoolExecutor(opened.workers, "yolo-deploy-runner")
         self._streams: weakref.WeakSet[Stream] = weakref.WeakSet()
@@ -125,8 +126,7 @@ class Detector:
         from yolo_deploy.streams.stream import Stream
 
         self._check_open()
-        runtime = self.pipeline.runtime
-        stream = Stream(self.submit, runtime.batch, runtime.workers, sources, stall_seconds)
+        stream = Stream(self.submit, self.batch_size, self.workers, sources, stall_seconds)
         self._streams.add(stream)
         return stream
 

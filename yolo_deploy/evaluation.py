@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolo_deploy.core.detections import Detections
 from yolo_deploy.core.errors import InputError
+from yolo_deploy.core.metadata import ModelInfo
+from yolo_deploy.core.options import DEFAULT_CONF
 from yolo_deploy.core.progress import track
 from yolo_deploy.data.datasets import match_classes
 from yolo_deploy.data.metrics import Matches, Truth, match
@@ -49,10 +51,9 @@ class Evaluation:
 
 def scoring_detector(source: Source, **options: Any) -> Detector:
     """A detector with COCO's customary settings, or those that are built into its graph."""
-    built_in = source.only_runtime is None and source.info.baked_nms
-    conf, iou = built_in or (VAL_CONF, VAL_IOU)
-    given = {key: option for key, option in options.items() if option is not None}
-    return Detector(source, **{"conf": conf, "iou": iou, "multi_label": True, **given})
+    described = source.described()
+    conf, iou = (described and described.baked_nms) or (VAL_CONF, VAL_IOU)
+    return Detector(source, **{"conf": conf, "iou": iou, "multi_label": True, **options})
 
 
 def truths_for(dataset: Dataset, samples: Sequence[Sample], labels: Sequence[str]) -> list[Truth]:
@@ -81,3 +82,40 @@ def detect_all(
 def evaluate(detector: Detector, pictures: Sequence[Path], truths: Sequence[Truth]) -> Evaluation:
     found = detect_all(detector, pictures)
     return Evaluation(truths, found, match(truths, found))
+
+
+class Choice(NamedTuple):
+    threshold: float
+    precision: float
+    recall: float
+    reached: bool
+
+
+def usual_conf(info: ModelInfo) -> float:
+    return info.baked_nms[0] if info.baked_nms else DEFAULT_CONF
+
+
+def choose_thresholds(
+    source: Source,
+    options: dict[str, Any],
+    pictures: Sequence[Path],
+    truths: Sequence[Truth],
+    precision: float | None,
+    recall: float | None,
+) -> dict[int, Choice]:
+    """For each class with objects, at IoU 0.5, under `detect`'s own settings and not COCO's.
+
+    A class that cannot reach the target keeps the usual threshold.
+    """
+    with scoring_detector(source, **options, multi_label=False, iou=None) as detector:
+        matches, usual = evaluate(detector, pictures, truths).matches, usual_conf(detector.info)
+    choices = {}
+    for index, found in matches.classes.items():
+        threshold = found.threshold(precision, recall)
+        passing = found.scores > (threshold or usual)
+        hits, misses = int(found.hits[0, passing].sum()), int(found.misses[0, passing].sum())
+        chosen = max(threshold or usual, usual if detector.info.baked_nms else 0)
+        choices[index] = Choice(
+            chosen, hits / max(1, hits + misses), hits / len(found.objects), threshold is not None
+        )
+    return choices

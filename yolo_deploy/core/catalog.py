@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from yolo_deploy.core.errors import InputError, first_line
+from yolo_deploy.core.extras import installed
 from yolo_deploy.core.files import atomic, cache_dir
 
 YOLOV5_NAMES = tuple(f"yolov5{scale}{p6}" for p6 in ("", "6") for scale in "nsmlx")
@@ -17,6 +18,7 @@ DARKNET_NAMES = (
 NAMES = YOLOV5_NAMES + DARKNET_NAMES
 DEMO_NAME = "demo"
 DEMO_CHECKPOINT = Path(__file__).parents[1] / "assets" / "demo.safetensors"
+DEMO_GRAPH = DEMO_CHECKPOINT.with_suffix(".onnx")
 
 LICENCE = "These weights are Ultralytics', under GPL-3.0 or AGPL-3.0, not this project's licence."
 _RELEASE = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
@@ -33,7 +35,7 @@ def cached_weights(name: str) -> Path:
 def locate(model: str | os.PathLike[str]) -> Path:
     """The file that a path or a name stands for. Never downloads."""
     if model == DEMO_NAME:
-        return DEMO_CHECKPOINT
+        return DEMO_CHECKPOINT if installed("torch") and installed("safetensors") else DEMO_GRAPH
     if not is_name(model):
         return Path(model)
     name = str(model).lower()

@@ -30,9 +30,9 @@ def as_bgr(image: ImageLike) -> Array:
     if isinstance(image, str | os.PathLike):
         path = Path(image)
         check_file(path, MAX_PICTURE_BYTES)
-        return decode(path.read_bytes(), path)
+        return decode_picture(path.read_bytes(), path)
     if isinstance(image, bytes | bytearray):
-        return decode(image, "picture bytes")
+        return decode_picture(image, "picture bytes")
     if isinstance(image, Image.Image):
         return _from_pillow(image)
     raise InputError(
@@ -40,7 +40,10 @@ def as_bgr(image: ImageLike) -> Array:
     )
 
 
-def decode(content: bytes | bytearray, source: object, max_pixels: int = MAX_PIXELS) -> Array:
+def decode_picture(
+    content: bytes | bytearray, source: object = "picture", max_pixels: int = MAX_PIXELS
+) -> Array:
+    """The bytes of a picture file as BGR. Its size is checked before anything is decoded."""
     with _open(io.BytesIO(content), source, max_pixels):
         image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
     if image is None:

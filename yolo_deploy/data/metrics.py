@@ -3,6 +3,7 @@ thresholds and resampled estimates need no second pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import hotcoco
@@ -39,12 +40,24 @@ class ClassMatches:
         """`[IOU_STEPS, 101]` at `RECALLS`, each picture counting `weights` times."""
         if not (total := weights[self.objects].sum()):
             return None
-        counted = weights[self.pictures]
-        hits, misses = (np.cumsum(kind * counted, 1) for kind in (self.hits, self.misses))
-        precision = np.pad(hits / np.maximum(hits + misses, 1), ((0, 0), (0, 1)))
-        envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-        reached = np.array([np.searchsorted(row / total, RECALLS) for row in hits])
-        return np.take_along_axis(envelope, reached, 1)
+        curves = np.zeros((IOU_STEPS, len(RECALLS)))
+        counted = weights[self.pictures[: self._useful]]
+        misses = np.cumsum(self.misses[:, : self._useful] * counted, 1)
+        # Precision peaks only at hits, so the curve is read there alone.
+        for curve, at, missed in zip(curves, self._hit_places, misses, strict=True):
+            hits = np.cumsum(counted[at])
+            envelope = np.maximum.accumulate((hits / np.maximum(hits + missed[at], 1))[::-1])[::-1]
+            curve[:] = np.append(envelope, 0)[np.searchsorted(hits / total, RECALLS)]
+        return curves
+
+    @cached_property
+    def _hit_places(self) -> list[Array]:
+        return [np.flatnonzero(row) for row in self.hits]
+
+    @cached_property
+    def _useful(self) -> int:
+        """Detections after the last hit change nothing."""
+        return int(np.flatnonzero(self.hits.any(0)).max(initial=-1)) + 1
 
     def threshold(self, precision: float | None, recall: float | None) -> float | None:
         """At IoU 0.5: the lowest threshold that keeps a precision, or the highest that reaches a
@@ -77,6 +90,10 @@ class Matches:
         table = list(self.average_precisions(weights).values()) or [np.zeros(IOU_STEPS)]
         means: Array = np.mean(table, 0)
         return means
+
+    def resampled(self, weights: Array) -> Array:
+        """mAP50-95 under each row of `weights` `[resamples, pictures]`."""
+        return np.array([self.mean(row).mean() for row in weights])
 
     @property
     def map(self) -> float:

@@ -45,6 +45,8 @@ _CHECKED_PICTURES = 8
 def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
     _check_machine(options)
     graph, info = _float_graph(source, options)
+    if options.precision == "int8" != info.precision and options.data is None:
+        raise InputError("INT8 needs --data: pictures like those that the model will see")
     if options.fmt == "trt":
         engine_graph(graph, info)  # Refuses at once what TensorRT cannot take.
     pictures = _pictures(options.data)

@@ -1,4 +1,4 @@
-"""Reads or changes a stored model's description without running it."""
+"""Changes a stored model's description without running it."""
 
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,21 +8,8 @@ import onnx
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.files import atomic, write_file
 from yolo_deploy.core.metadata import METADATA_KEY, ModelInfo
-from yolo_deploy.runtimes.openvino import read_ir
 from yolo_deploy.runtimes.source import Source
-from yolo_deploy.runtimes.tensorrt.engine_file import read_engine, sidecar
-
-
-def stored_info(source: Source) -> ModelInfo:
-    if source.only_runtime is None or source.path is None:
-        return source.info
-    if source.only_runtime == "openvino":
-        return read_ir(source.path)[1]
-    if (info := read_engine(source.path).info) is None:
-        raise InputError(
-            f"{source.label} has no {sidecar(source.path).name}; only a GPU can read the plan itself"
-        )
-    return info
+from yolo_deploy.runtimes.tensorrt.engine_file import sidecar
 
 
 def check_writable(source: Source) -> Path:

@@ -32,6 +32,14 @@ def padded(pictures: Sequence[Array], info: ModelInfo) -> list[Array]:
     ]
 
 
+def as_input(graph: Graph, info: ModelInfo, image: Array) -> Array:
+    """A padded picture as the stored graph takes it."""
+    batch = padded_to(image[None], info.fixed_batch)
+    if takes_pixels(graph):
+        return batch
+    return (batch[..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)).astype(input_dtype(graph))
+
+
 def reference_of(source: Source) -> Dense:
     """The PyTorch network as it was trained, before any rewriting; failing that, the source graph."""
     if (model := source.model) is None:
@@ -57,12 +65,9 @@ def dense_of(graph: Graph, info: ModelInfo, label: str) -> Dense:
     session = open_session(graph.to_model().SerializeToString(), label)
 
     def run(image: Array) -> Array:
-        batch = padded_to(image[None], info.fixed_batch)
-        if not takes_pixels(graph):
-            batch = (batch[..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)).astype(
-                input_dtype(graph)
-            )
-        output: Array = session.run(None, {graph.inputs[0].name: batch})[0][0]
+        output: Array = session.run(None, {graph.inputs[0].name: as_input(graph, info, image)})[0][
+            0
+        ]
         return output
 
     return run

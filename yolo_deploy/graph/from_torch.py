@@ -19,7 +19,7 @@ from yolo_deploy.graph.head import INPUT, raw_name
 from yolo_deploy.graph.passes import chain_pools
 from yolo_deploy.models.darknet import layers
 from yolo_deploy.models.fuse import fused
-from yolo_deploy.models.network import Model
+from yolo_deploy.models.network import Model, Network
 
 _WHOLE = (layers.ChannelSlice, layers.PaddedMaxPool, layers.Reorg, layers.Local, layers.GridOutput)
 
@@ -30,13 +30,18 @@ class _Tracer(fx.Tracer):
 
 
 def trunk_graph(model: Model) -> Graph:
-    """From float RGB `images` `[B, 3, H, W]` to the raw maps.
+    """From float RGB `images` `[B, 3, H, W]` to the raw maps."""
+    return trace(fused(model.network))[1]
 
-    A convolution's result is named after its module, so that INT8 choices map back to PyTorch.
+
+def trace(network: Network) -> tuple[fx.Graph, Graph, dict[fx.Node, str]]:
+    """A network without BatchNorm as PyTorch steps and as ONNX, and the tensor that each step makes.
+
+    A convolution's result is named after its module.
     """
-    network, graph = fused(model.network), Graph()
+    steps, graph = _Tracer().trace(network), Graph()
     names: dict[fx.Node, str] = {}
-    for node in _Tracer().trace(network).nodes:
+    for node in steps.nodes:
         args: Any = fx.node.map_arg(node.args, names.__getitem__)
         if node.op == "placeholder":
             names[node] = INPUT
@@ -53,7 +58,7 @@ def trunk_graph(model: Model) -> Graph:
             names[node] = graph.op(kinds[node.target], *args)
     graph.inputs.append(value(INPUT, FLOAT, ["batch", 3, "height", "width"]))
     chain_pools(graph)
-    return graph
+    return steps, graph, names
 
 
 def _emit(graph: Graph, module: nn.Module, x: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """ONNX Runtime sessions that never fall back to another device."""
 
+from pathlib import Path
 from typing import Any
 
 from onnx import helper
@@ -12,12 +13,17 @@ from yolo_deploy.graph.editor import Graph
 
 
 def open_session(
-    model: bytes, source: object, threads: int | None = None, provider: Any = "CPUExecutionProvider"
+    model: bytes,
+    source: object,
+    threads: int | None = None,
+    provider: Any = "CPUExecutionProvider",
+    profile: Path | None = None,
 ) -> Any:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or cores()
     options.log_severity_level = 4
+    options.enable_profiling, options.profile_file_prefix = bool(profile), str(profile)
     # Idle workers would otherwise spin on the cores that resizing, decoding and the app need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

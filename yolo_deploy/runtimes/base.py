@@ -1,7 +1,7 @@
 """What an adapter must do: take a padded batch and return candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -56,6 +56,10 @@ class Runtime(ABC):
         raise UnavailableError(
             f"the {self.name} runtime on {self.request.device} takes frames in host memory only"
         )
+
+    def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
+        """For timing: a call that runs the network on `batch`, which is already on the device."""
+        return lambda: self.run(batch, conf, crowded)
 
     def allocate(self, shape: tuple[int, ...]) -> Array:
         """Memory for a batch; page-locked where that speeds up the upload."""

@@ -44,7 +44,7 @@ class OnnxCpu(CpuRuntime):
         interleaved_stem(graph)
         super().__init__(info, request, sparse=len(graph.inputs) > 1)
         self._inputs = [tensor.name for tensor in graph.inputs]
-        self._model, self._label = graph.to_model().SerializeToString(), source.label
+        self.model, self._label = graph.to_model().SerializeToString(), source.label
         self._sessions: dict[bool, Any] = {}
         self._lock = threading.Lock()
         self._session(crowded=False)
@@ -62,7 +62,7 @@ class OnnxCpu(CpuRuntime):
         with self._lock:
             if crowded not in self._sessions:
                 threads = 1 if crowded else self.request.threads
-                self._sessions[crowded] = open_session(self._model, self._label, threads)
+                self._sessions[crowded] = open_session(self.model, self._label, threads)
             return self._sessions[crowded]
 
 

@@ -11,7 +11,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.boxes import iou
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.geometry import InputSize, place, round_up
-from yolo_deploy.core.images import decode
+from yolo_deploy.core.images import decode_picture
 from yolo_deploy.core.metadata import Probe
 from yolo_deploy.runtimes.base import Runtime
 
@@ -32,7 +32,7 @@ def record(runtime: Runtime, picture: Array, target: str) -> Probe:
 
 
 def drift(runtime: Runtime, probe: Probe) -> float:
-    boxes, scores = _observe(runtime, decode(probe.picture_png, "the model's probe"))
+    boxes, scores = _observe(runtime, decode_picture(probe.picture_png, "the model's probe"))
     if not len(scores) or not probe.scores:
         return 0.0 if len(scores) == len(probe.scores) else np.inf
     near = iou(np.array(probe.boxes_xyxy, np.float32), boxes) > _SAME_BOX

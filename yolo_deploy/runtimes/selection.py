@@ -121,6 +121,8 @@ def _cpu_order(source: Source, request: Request) -> tuple[str, ...]:
     names = ("onnxruntime", "openvino")
     if not installed("openvino"):
         return names[:1]
+    if source.info.probe:  # An INT8 model goes where its accuracy was measured.
+        return names[::-1] if source.info.probe.target == "openvino" else names
     facts = (source.identity, request, machine.cpu(), *map(machine.version, names))
     record = cache_dir("choices") / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
     try:

@@ -64,11 +64,24 @@ class Source:
     def info(self) -> ModelInfo:
         return self.model.info if self.model else self._stored()[1]
 
+    def described(self) -> ModelInfo | None:
+        """Also for compiled files, without running them. None for another tool's engine."""
+        if self.only_runtime is None or self.path is None:
+            return self.info
+        if self.only_runtime == "openvino":
+            from yolo_deploy.runtimes.openvino import read_ir
+
+            return read_ir(self.path)[1]
+        from yolo_deploy.runtimes.tensorrt.engine_file import read_engine
+
+        return read_engine(self.path).info
+
     @property
     def identity(self) -> str:
         """Changes when the file does; cheap enough to ask at every start."""
         if self.path is None:
-            return f"{self.label} {self.info.to_json()}"
+            extent = self.model.parameters if self.model else sorted(self._stored()[0].producers)
+            return f"{self.label} {self.info.to_json()} {extent}"
         status = self.path.stat()
         return f"{self.path.resolve()} {status.st_size} {status.st_mtime_ns}"
 

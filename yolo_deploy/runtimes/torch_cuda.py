@@ -96,6 +96,15 @@ class PlannedRuntime(Runtime):
                 self.letterbox(tensor, placement, out)
             return self._finish(plan, len(frames), conf)
 
+    def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
+        self.run(batch, conf)
+
+        def once() -> object:
+            with self._planned(batch.shape) as plan:
+                return plan.step()[1].cpu()
+
+        return once
+
     def close(self) -> None:
         with self._lock:
             self._plans.clear()

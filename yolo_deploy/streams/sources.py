@@ -1,12 +1,11 @@
 """What a source is, how it is opened, and how it is named without its password."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -14,39 +13,10 @@ import cv2
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.images import check_pixels
+from yolo_deploy.streams.addresses import RECORDING_SUFFIXES, SourceLike, is_url, is_webcam, redact
 
-SourceLike: TypeAlias = str | int | os.PathLike[str]
-
-VIDEO_SUFFIXES = frozenset(
-    {
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".avi",
-        ".mkv",
-        ".webm",
-        ".mpg",
-        ".mpeg",
-        ".ts",
-        ".wmv",
-        ".flv",
-        ".h264",
-        ".gif",
-    }
-)
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
-_SECRET_FIELD = re.compile(
-    r"(?i)((?:pass\w*|pwd|pas|token|secret|auth\w*|key|sig\w*|credential)=)[^&;]*"
-)
 _TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
-
-
-def redact(text: str) -> str:
-    """A URL without its password, wherever cameras put it. Passwords may hold `@` and `/`."""
-    if "://" not in text:
-        return text
-    text = re.sub(r"(?s)(://[^:/@]*):.*@", r"\1:***@", text, count=1)
-    return _SECRET_FIELD.sub(r"\1***", re.sub(r"://[^:/@]+@", "://***@", text, count=1))
 
 
 class Decoded(NamedTuple):
@@ -78,9 +48,10 @@ class VideoSource:
                     f"{redact(text)}: a camera's URL starts with one of {', '.join(_SCHEMES)}"
                 )
             address = f"{scheme.lower()}://{rest}"
-            recording = scheme.lower().startswith("http") and Path(
-                rest.split("?")[0]
-            ).suffix.lower() in (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm")
+            recording = (
+                scheme.lower().startswith("http")
+                and Path(rest.split("?")[0]).suffix.lower() in RECORDING_SUFFIXES
+            )
             return VideoSource(redact(text), not recording, address)
         if is_webcam(source):
             if sys.platform == "linux":
@@ -93,9 +64,7 @@ class VideoSource:
                 text, True, text, "avfoundation" if sys.platform == "darwin" else "vfwcap"
             )
         if not Path(text).is_file():
-            # A URL that went through `Path` has lost one of its slashes, but not its password.
-            shown = redact(re.sub(r"^(\w\w+):[/\\]+", r"\1://", text))
-            raise InputError(f"{shown}: no such video file")
+            raise InputError(f"{redact(text)}: no such video file")
         return VideoSource(text, False, f"file:{text}")
 
     def frames(self, timeout: float) -> Iterator[Decoded]:
@@ -143,18 +112,6 @@ class VideoSource:
 
 class StalledError(InputError):
     """The source is connected but silent."""
-
-
-def is_url(text: str) -> bool:
-    return re.match(r"[A-Za-z][\w+.-]+://", text) is not None
-
-
-def is_webcam(source: SourceLike) -> bool:
-    if not isinstance(source, str):
-        return isinstance(source, int)
-    return source.startswith(("/dev/", "video=")) or (
-        source.isdecimal() and not Path(source).exists()
-    )
 
 
 def _decode(packet: Any, forgiving: bool) -> list[Any]:

@@ -13,8 +13,9 @@ from typing import NamedTuple, TypeAlias
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.detections import Detections
 from yolo_deploy.core.errors import InputError
+from yolo_deploy.streams.addresses import SourceLike
 from yolo_deploy.streams.reader import Frame, Reader, SourceStatus
-from yolo_deploy.streams.sources import SourceLike, VideoSource
+from yolo_deploy.streams.sources import VideoSource
 
 MAX_SOURCES = 256
 

@@ -8,8 +8,11 @@ from pathlib import Path
 import torch
 
 from yolo_deploy.data.scenes import NAMES, write_scenes
+from yolo_deploy.exporters.export import export
+from yolo_deploy.exporters.options import ExportOptions
 from yolo_deploy.models.checkpoint import load_checkpoint, save_checkpoint
 from yolo_deploy.models.yolov5 import Scale, yolov5
+from yolo_deploy.runtimes.source import Source
 from yolo_deploy.training.cluster import join
 from yolo_deploy.training.run_folder import BEST
 from yolo_deploy.training.settings import Hyper, Settings
@@ -31,6 +34,8 @@ def train_demo_model(out: Path) -> None:
         settings = Settings(str(start), str(data), 14, "320", scratch=True, hyper=hyper)
         Trainer(folder / "run", settings, cluster).run()
         save_checkpoint(load_checkpoint(folder / "run" / BEST), out, torch.float16)
+    graph = out.with_suffix(".onnx")  # For installs without PyTorch.
+    export(Source.open(out), ExportOptions(graph), print)
 
 
 if __name__ == "__main__":

@@ -102,10 +102,10 @@ def make_settings(**values: object) -> Settings:
         raise InputError(f"bad training option: {error}") from None
 
 
-def read_hyper(preset_or_file: str, overrides: list[str]) -> Hyper:
+def read_hyper(base: Hyper | str, overrides: list[str]) -> Hyper:
     """A preset or a yaml file, then `name=value` overrides."""
-    preset = PRESETS.get(preset_or_file)
-    values = msgspec.to_builtins(preset) if preset else read_yaml(Path(preset_or_file))
+    preset = base if isinstance(base, Hyper) else PRESETS.get(base)
+    values = msgspec.to_builtins(preset) if preset else read_yaml(Path(str(base)))
     for override in overrides:
         name, _, value = override.partition("=")
         values[name.strip().lower()] = value.strip()

@@ -14,8 +14,9 @@ from onnx import NodeProto
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.exporters.options import Target
-from yolo_deploy.graph.editor import Graph
+from yolo_deploy.graph.editor import Graph, attributes, set_attributes
 from yolo_deploy.graph.lowering import conv_parameters
+from yolo_deploy.graph.passes import takes_pixels
 from yolo_deploy.graph.precision import trunk
 
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
@@ -64,10 +65,40 @@ class Grid(NamedTuple):
         scale = max(max(high, 0) - min(low, 0), 1e-6) / 255
         return Grid(float(np.float32(scale)), round(-min(low, 0) / scale), 0, 255)
 
+    @property
+    def operands(self) -> tuple[Array, Array]:
+        return np.array(self.scale, np.float32), np.array(
+            self.zero, np.int8 if self.low else np.uint8
+        )
+
     def snap(self, values: Array) -> Array:
         steps = np.clip(np.rint(values / self.scale), self.low - self.zero, self.high - self.zero)
         snapped: Array = steps * self.scale
         return snapped
+
+
+class Rounded(NamedTuple):
+    """A convolution's weights as int8, with one scale for each filter."""
+
+    integers: Array
+    scales: Array
+    bias: Array
+
+    @staticmethod
+    def nearest(weight: Array, bias: Array, limit: int) -> "Rounded":
+        # FP16 holds these scales exactly, so TensorRT's graph keeps them.
+        scales = (
+            np.maximum(np.abs(weight).max((1, 2, 3)) / limit, 1e-7)
+            .astype(np.float16)
+            .astype(np.float32)
+        )
+        integers = np.rint(weight / scales[:, None, None, None]).clip(-limit, limit)
+        return Rounded(integers.astype(np.int8), scales, bias.astype(np.float32))
+
+
+def _reads_image(graph: Graph, conv: NodeProto) -> bool:
+    kinds = [node.op_type for node in graph.ancestors([conv.input[0]])]
+    return kinds == (["Cast", "Transpose"] if takes_pixels(graph) else [])
 
 
 class Placement:
@@ -111,10 +142,15 @@ class Placement:
         for members in {id(group): group for group in groups.values()}.values():
             tensors = tuple(sorted(members, key=order.__getitem__))
             reading = tuple(conv.output[0] for conv in hidden if conv.input[0] in members)
-            self.domains.append(Domain(reading[0] if reading else tensors[0], tensors, reading))
+            self.domains.append(
+                Domain(reading[0] if reading else f"{tensors[0]} sum", tensors, reading)
+            )
         self.domains.sort(key=lambda domain: order[domain.tensors[0]])
-        self.stems = [conv for conv in hidden if conv.input[0] not in maps]
         self.hidden = hidden
+        self._pixels = Grid(1.0 if takes_pixels(graph) else float(np.float32(1 / 255)), 0, 0, 255)
+        self.stems = [conv.output[0] for conv in hidden if _reads_image(graph, conv)]
+        if self.stems and not self.scheme.symmetric:  # Signed pixels would lose a bit.
+            self.domains.insert(0, Domain(self.stems[0], (), tuple(self.stems)))
 
     def inner_tensors(self) -> list[str]:
         return [conv.output[0] for conv in self.hidden] if self.scheme.inner else []
@@ -127,55 +163,98 @@ class Placement:
         self,
         ranges: Ranges,
         floats: Collection[str] = (),
-        weights: Mapping[str, tuple[Array, Array, Array]] | None = None,
+        rounded: Mapping[str, Rounded] | None = None,
     ) -> Graph:
-        """A quantised copy. `floats` names the domains to leave out."""
-        graph, grids = self.graph.copy(), {}
-        convs = {}
-        for domain in self.domains:
-            if domain.name not in floats:
-                grid = Grid.spanning(*ranges[domain.tensors[0]], self.scheme.symmetric)
-                grids.update(dict.fromkeys(domain.tensors, grid))
-                convs.update(dict.fromkeys(domain.convs, grid))
-        if not self.scheme.symmetric and "stem" not in floats:
-            for stem in self.stems:
-                source = graph.producers.get(stem.input[0])
-                grids[stem.input[0]] = convs[stem.output[0]] = Grid(1.0, 0, 0, 255)
-        for name, grid in convs.items():
-            self._quantise_weights(graph, graph.producers[name], grid)
-        for name in convs if self.scheme.inner else ():
-            grids.setdefault(name, Grid.spanning(*ranges[name], False))
-            for node in self._readers[name]:
-                if node.op_type == "Sigmoid":
-                    grids.setdefault(node.output[0], Grid(1 / 255, 0, 0, 255))
-        for name, grid in grids.items():
-            exact = graph.rename(name, f"{name}_float")
-            operands = (
-                np.array(grid.scale, np.float32),
-                np.array(grid.zero, np.int8 if grid.low else np.uint8),
+        """A quantised copy. `floats` names the domains to leave out.
+
+        `rounded` has convolutions' weights that were rounded with more care than to the nearest.
+        """
+        graph, (grids, convs) = self.graph.copy(), self.grids(ranges, floats)
+        for name, reads in convs.items():
+            conv = graph.producers[name]
+            weights = (rounded or {}).get(name) or Rounded.nearest(
+                *conv_parameters(graph, conv), self.scheme.weight_limit
             )
+            if name in self.stems:
+                weights = self._read_pixels(graph, conv, weights, reads)
+            zeros = np.zeros(len(weights.scales), np.int8)
+            stored: Array | str = weights.integers
+            if self.scheme.symmetric:  # NVIDIA's own form, which every TensorRT version takes.
+                exact = weights.integers * weights.scales[:, None, None, None]
+                stored = graph.op("QuantizeLinear", exact, weights.scales, zeros, axis=0)
+            conv.input[1:] = [
+                graph.op("DequantizeLinear", stored, weights.scales, zeros, axis=0),
+                graph.constant(weights.bias),
+            ]
+            if self.scheme.inner:
+                steps = weights.scales * np.float32(reads.scale)
+                whole = np.rint(weights.bias / steps).clip(-(2**30), 2**30).astype(np.int32)
+                conv.input[2] = graph.op(
+                    "DequantizeLinear", whole, steps, zeros.astype(np.int32), axis=0
+                )
+        for name, grid in grids.items():
+            unrounded = graph.rename(name, f"{name}_float")
             graph.op(
                 "DequantizeLinear",
-                graph.op("QuantizeLinear", exact, *operands),
-                *operands,
+                graph.op("QuantizeLinear", unrounded, *grid.operands),
+                *grid.operands,
                 out=name,
             )
         return graph
 
-    def _quantise_weights(self, graph: Graph, conv: NodeProto, reads: Grid) -> None:
-        weight, bias = conv_parameters(graph, conv)
-        scales = weight_scales(weight, self.scheme.weight_limit)
-        integers = np.rint(weight / scales[:, None, None, None]).astype(np.int8)
-        zeros = np.zeros(len(scales), np.int8)
-        conv.input[1] = graph.op("DequantizeLinear", integers, scales, zeros, axis=0)
-        if self.scheme.inner:
-            steps = scales * np.float32(reads.scale)
-            whole = np.rint(bias / steps).clip(-(2**30), 2**30).astype(np.int32)
-            conv.input[2:] = [
-                graph.op("DequantizeLinear", whole, steps, zeros.astype(np.int32), axis=0)
-            ]
+    def grids(
+        self, ranges: Ranges, floats: Collection[str] = ()
+    ) -> tuple[dict[str, Grid], dict[str, Grid]]:
+        """The grid of each quantised tensor, and the grid that each INT8 convolution reads."""
+        grids, convs = {}, {}
+        for domain in self.domains:
+            if domain.name not in floats:
+                grid = (
+                    Grid.spanning(*ranges[domain.name], self.scheme.symmetric)
+                    if domain.tensors
+                    else self._pixels
+                )
+                grids.update(dict.fromkeys(domain.tensors, grid))
+                convs.update(dict.fromkeys(domain.convs, grid))
+        for name in convs if self.scheme.inner else ():
+            grids.setdefault(name, Grid.spanning(*ranges[inner_name(name)], symmetric=False))
+            for node in self._readers[name]:
+                if node.op_type == "Sigmoid":
+                    grids[node.output[0]] = Grid(1 / 255, 0, 0, 255)
+        return grids, convs
+
+    def _read_pixels(self, graph: Graph, stem: NodeProto, weights: Rounded, grid: Grid) -> Rounded:
+        """Pixels are 8-bit already, so the stem reads them exactly."""
+        pixels, settings = graph.inputs[0].name, attributes(stem)
+        if not takes_pixels(graph):
+            stem.input[0] = graph.op(
+                "DequantizeLinear",
+                graph.op("QuantizeLinear", pixels, *grid.operands),
+                *grid.operands,
+            )
+            return weights
+        if self.scheme.inner and (
+            settings["kernel_shape"],
+            settings["strides"],
+            settings["pads"],
+        ) == ([6, 6], [2, 2], [2] * 4):
+            # ONNX Runtime's fast integer kernel needs four channels or more: fold 2x2 pixels into twelve.
+            halves = graph.op("Div", graph.slice(graph.op("Shape", pixels), 1, 3), 2)
+            rows, columns = graph.slice(halves, 0, 1), graph.slice(halves, 1, 2)
+            pairs = graph.op("Reshape", pixels, graph.op("Concat", [-1, 2], columns, [6], axis=0))
+            folded = graph.op("Transpose", pairs, perm=[0, 2, 1, 3])
+            pixels = graph.op(
+                "Reshape", folded, graph.op("Concat", [-1], rows, columns, [12], axis=0)
+            )
+            by_phase = weights.integers.reshape(-1, 3, 3, 2, 3, 2).transpose(0, 3, 5, 1, 2, 4)
+            weights = weights._replace(integers=by_phase.reshape(-1, 12, 3, 3))
+            set_attributes(stem, kernel_shape=[3, 3], strides=[1, 1], pads=[1] * 4)
+        stem.input[0] = graph.op(
+            "DequantizeLinear", graph.op("Transpose", pixels, perm=[0, 3, 1, 2]), *grid.operands
+        )
+        return weights
 
 
-def weight_scales(weight: Array, limit: int) -> Array:
-    scales: Array = np.maximum(np.abs(weight).max((1, 2, 3)) / limit, 1e-7).astype(np.float32)
-    return scales
+def inner_name(conv: str) -> str:
+    """The key of the range of a convolution's own result; its bare name is its input domain's."""
+    return f"{conv} result"

@@ -66,19 +66,14 @@ class Fused(PlannedRuntime):
             torch.cuda.synchronize(self.device)
 
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
-        batch, height, width, _ = images.shape
-        shape = batch, self.program.rows_in(height, width), 5 + self.info.classes + 1
-        if len(self._rows) < math.prod(shape):  # Shared by the plans, which never run at once.
-            self._rows = torch.empty(max(math.prod(shape), 2 * len(self._rows)), device=self.device)
-        rows = self._rows[: math.prod(shape)].view(shape)
-        counts = torch.zeros(batch, dtype=torch.int32, device=self.device)
+        rows, counts = self._outputs(images)
         launches = partial(self.program.launches, images, threshold, rows, counts)
         chosen = self._choose_tiles(list(launches()))
 
         def step() -> tuple[Tensor, Tensor]:
             counts.zero_()
             for launch in launches():
-                (launch.tiled(chosen[launch.problem]) if launch.problem else launch)()
+                launch.tiled(chosen)()
             return rows, counts
 
         facts = self._identity + repr((images.shape, chosen)).encode()
@@ -95,6 +90,22 @@ class Fused(PlannedRuntime):
     def letterbox(self, frame: Tensor, placement: Placement, out: Tensor) -> None:
         letterbox_launch(frame, placement, out)()
 
+    def launches(self, images: Tensor, conf: float) -> list[Launch]:
+        """For profiling: every launch, with buffers of its own."""
+        threshold = torch.full((1,), conf, device=self.device)
+        launches = list(self.program.launches(images, threshold, *self._outputs(images)))
+        chosen = self._choose_tiles(launches)
+        return [launch.tiled(chosen) for launch in launches]
+
+    def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        batch, height, width, _ = images.shape
+        shape = batch, self.program.rows_in(height, width), 5 + self.info.classes + 1
+        if len(self._rows) < math.prod(shape):  # Shared by the plans, which never run at once.
+            self._rows = torch.empty(max(math.prod(shape), 2 * len(self._rows)), device=self.device)
+        return self._rows[: math.prod(shape)].view(shape), torch.zeros(
+            batch, dtype=torch.int32, device=self.device
+        )
+
     def _choose_tiles(self, launches: list[Launch]) -> dict[Problem, Tile]:
         convs = {launch.problem: launch for launch in launches if launch.problem}
         if not self.on_gpu:
@@ -106,21 +117,18 @@ class Fused(PlannedRuntime):
                 if not self._tuner.known(problem)
             }
             self._compile(
-                launch.tiled(tile)
+                launch.tiled({problem: tile})
                 for problem, launch in new.items()
                 for tile in tiles.options(problem)
             )
             for problem, launch in new.items():
-                self._tuner.tune(problem, partial(_milliseconds, launch))
+                self._tuner.tune(problem, partial(_milliseconds, launch, problem))
         processors = torch.cuda.get_device_properties(self.device).multi_processor_count
         chosen = {
             problem: self._tuner.known(problem) or tiles.by_rule(problem, processors)
             for problem in convs
         }
-        self._compile(
-            launch.tiled(chosen[launch.problem]) if launch.problem else launch
-            for launch in launches
-        )
+        self._compile(launch.tiled(chosen) for launch in launches)
         return chosen
 
     def _compile(self, launches: Iterable[Launch]) -> None:
@@ -165,10 +173,12 @@ def letterbox_launch(frame: Tensor, placement: Placement, out: Tensor) -> Launch
     return Launch(map_kernels.letterbox, (-(-out.numel() // 1024),), arguments)
 
 
-def _milliseconds(launch: Launch, tile: Tile) -> float:
+def _milliseconds(launch: Launch, problem: Problem, tile: Tile) -> float:
     try:
         return float(
-            triton.testing.do_bench_cudagraph(launch.tiled(tile), rep=3, return_mode="median")
+            triton.testing.do_bench_cudagraph(
+                launch.tiled({problem: tile}), rep=3, return_mode="median"
+            )
         )
     except triton.OutOfResources:
         return math.inf

@@ -128,8 +128,12 @@ class _Reader:
     def _conv(self, node: NodeProto) -> None:
         settings, constants, layers = attributes(node), self.graph.constants, self.layers
         weight, gain = constants[self._base(node.input[1])], None
-        if weight.dtype == np.int8:
-            gain = constants[self.graph.producers[node.input[1]].input[1]].astype(np.float32)
+        if (
+            maker := self.graph.producers.get(node.input[1])
+        ) and maker.op_type == "DequantizeLinear":
+            gain = constants[maker.input[1]].astype(np.float32).reshape(-1)
+            if weight.dtype != np.int8:
+                weight = np.rint(weight / gain[:, None, None, None]).astype(np.int8)
         bias = (
             constants[self._base(node.input[2])] if len(node.input) > 2 else np.zeros(len(weight))
         )

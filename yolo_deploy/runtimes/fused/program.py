@@ -1,6 +1,6 @@
 """Turns fused layers into kernel launches for one input shape."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,8 +29,10 @@ class Launch:
     problem: Problem | None = None
     """For a convolution, which still needs its tile."""
 
-    def tiled(self, tile: Tile) -> "Launch":
-        assert self.problem is not None
+    def tiled(self, tiles: Mapping[Problem, Tile]) -> "Launch":
+        if self.problem is None:
+            return self
+        tile = tiles[self.problem]
         grid = (-(-self.problem.cells // tile.m) * -(-self.problem.filters // tile.n),)
         sizes = {"BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
         return replace(

@@ -1,7 +1,7 @@
 """An engine behind the runtime protocol."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -96,6 +96,17 @@ class TensorRT(Runtime):
         return self.run(
             np.stack([p.apply(copy) for p, copy in zip(placements, copies, strict=True)]), conf
         )
+
+    def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
+        self.run(batch, conf)
+
+        def once() -> None:
+            with self._lock, self._cuda.current():
+                engine, binding = self._bind(*batch.shape[:3])
+                engine.execute(binding)
+                self._cuda.wait()
+
+        return once
 
     def close(self) -> None:
         with self._lock:

@@ -1,0 +1,59 @@
+"""The one suite that every runtime is held to, in our tests and on users' machines."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from yolo_deploy.core import catalog, machine
+from yolo_deploy.core.candidates import Candidates
+from yolo_deploy.core.compare import Difference, both_ways
+from yolo_deploy.core.detections import Detections
+from yolo_deploy.core.errors import CheckError
+from yolo_deploy.core.metadata import Precision
+from yolo_deploy.data.scenes import scene
+from yolo_deploy.detector import Detector
+from yolo_deploy.exporters.verify import padded, reference_of, verify
+from yolo_deploy.runtimes.source import Source
+
+SIZES_WH = ((416, 312), (201, 333), (640, 97))
+
+
+def configurations() -> Iterator[tuple[str, str, Precision]]:
+    """Every runtime, device and precision that this machine's hardware could have."""
+    for runtime in ("onnxruntime", "openvino", "torch"):
+        yield runtime, "cpu", "fp32"
+    for gpu in range(len(machine.gpus())):
+        for runtime in ("tensorrt", "fused", "torch", "onnxruntime"):
+            yield runtime, f"cuda:{gpu}", "fp16"
+
+
+def conform(
+    runtime: str, device: str, precision: Precision, sizes_wh: Sequence[tuple[int, int]] = SIZES_WH
+) -> list[str]:
+    """Raises `UnavailableError` if it does not start, and `CheckError` if it is wrong."""
+    source = Source.open(catalog.DEMO_NAME)
+    pictures = [scene(seed, size_wh).image for seed, size_wh in enumerate(sizes_wh)]
+    with Detector(source, runtime, device, precision=precision) as detector:
+        opened = detector.pipeline.runtime
+        images = padded(pictures, opened.info)
+        lines = verify(reference_of(source), None, opened, images)
+        alone = [detector(picture) for picture in pictures]
+        if not len(alone[0]):
+            raise CheckError("the demo model finds nothing in its own scene")
+        with ThreadPoolExecutor(len(pictures)) as pool:
+            threaded = list(pool.map(detector, pictures))
+        batched = detector.batch([*pictures, pictures[0]])
+        for manner, results in (("from threads", threaded), ("in a batch", batched)):
+            pairs = zip([*alone, alone[0]], results, strict=False)
+            parts = [both_ways(_clear(a), _clear(b), opened.info.classes) for a, b in pairs]
+            Difference.joined(parts).require(precision, f"results {manner} differ from those alone")
+        if len(opened.run(images[0][None], 1.0)[0].xyxy):
+            raise CheckError("candidates passed a threshold of 1")
+    return lines
+
+
+def _clear(found: Detections) -> Candidates:
+    """Without the boxes that rounding could carry across the threshold."""
+    clear = found[np.abs(found.scores - 0.25) > 0.1]
+    return Candidates(clear.xyxy, clear.scores, clear.class_ids)
