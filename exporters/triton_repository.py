@@ -68,7 +68,8 @@ def main() -> None:
     try:
         name = arguments.name or arguments.model.stem
         print(
-            f"Wrote {write_repository(arguments.model, arguments.repository, name, arguments.max_batch)}"
+            "Wrote "
+            f"{write_repository(arguments.model, arguments.repository, name, arguments.max_batch)}"
         )
     except YoloDeployError as error:
         parser.exit(error.exit_status, f"error: {error}\n")

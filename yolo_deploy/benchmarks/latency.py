@@ -146,7 +146,10 @@ def measure(
 def cameras(
     detector: Detector, frames: Sequence[Array], video: Path | None, fps: float, seconds: float
 ) -> Record:
-    """How many cameras can be served at `fps` with none dropping frames. A video adds its decoding."""
+    """How many cameras can be served at `fps` with none dropping frames.
+
+    A video adds its decoding.
+    """
     runtime, count, began = detector.pipeline.runtime, 0, time.perf_counter()
     while time.perf_counter() - began < seconds or not count:
         if video is None:

@@ -94,7 +94,8 @@ def _best_ms(call: Callable[[], object]) -> float:
 
 
 def _cpu_peaks() -> tuple[float, float]:
-    """A large matrix product, and a copy the size of a feature map, which stays in the last cache."""
+    """A large matrix product, and a copy the size of a feature map, which stays in the
+    last cache."""
     square = np.random.default_rng(0).random((1536, 1536), np.float32)
     source, target = square[:512], square[512:1024].copy()
     return 2 * 1536**3 / _best_ms(lambda: square @ square), 2 * source.nbytes / _best_ms(

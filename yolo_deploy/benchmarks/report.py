@@ -11,13 +11,21 @@ from yolo_deploy.core.text import Table
 Columns: TypeAlias = dict[str, Callable[[Record], object]]
 
 SEEDED_NOTE = "* Seeded weights: the timings are real, but the detections would mean nothing."
-_STYLE = """body{font:15px system-ui,sans-serif;margin:2rem auto;max-width:72rem;padding:0 1rem;color:#1b2430}
-table{border-collapse:collapse;font-variant-numeric:tabular-nums}th,td{padding:.3rem .6rem;text-align:right;
-border-bottom:1px solid #d5dbe3}th:first-child,td:first-child{text-align:left}svg text{font-size:12px}"""
+_STYLE = """
+body { font: 15px system-ui, sans-serif; margin: 2rem auto; max-width: 72rem; padding: 0 1rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #d5dbe3 }
+th:first-child, td:first-child { text-align: left }
+svg text { font-size: 12px }
+"""
 
 
 def _number(value: float | None) -> str:
     return "" if value is None else f"{value:,.{2 if value < 10 else 1 if value < 1000 else 0}f}"
+
+
+def _figure(key: str) -> Callable[[Record], str]:
+    return lambda record: _number(record[key])
 
 
 def _per_image(key: str) -> Callable[[Record], str]:
@@ -46,17 +54,12 @@ _WHAT: Columns = {
     "Batch": lambda r: r["batch"],
 }
 _LATENCY: Columns = {
-    **{
-        title: (lambda r, key=key: _number(r[key]))
-        for title, key in (  # type: ignore[misc]
-            ("Pre", "preprocess_ms"),
-            ("Network", "network_ms"),
-            ("Post", "postprocess_ms"),
-            ("Call p50", "call_ms"),
-            ("Call p99", "call_p99_ms"),
-            ("Images/s", "images_per_s"),
-        )
-    },
+    "Pre": _figure("preprocess_ms"),
+    "Network": _figure("network_ms"),
+    "Post": _figure("postprocess_ms"),
+    "Call p50": _figure("call_ms"),
+    "Call p99": _figure("call_p99_ms"),
+    "Images/s": _figure("images_per_s"),
 }
 _PUBLISHED: Columns = {
     "Network": _per_image("network_ms"),
@@ -77,8 +80,14 @@ def tabulate(records: Sequence[Record]) -> Table:
     notes = ["Milliseconds per batch. Stages are timed alone; in a call they overlap."]
     if published:
         notes = [
-            "Milliseconds per image. The speed-up is the network's over eager PyTorch, timed here in turns with it.",
-            "Published figures (in brackets too) are YOLOv5 v6.1's: another CPU, a V100, and all of COCO val2017.",
+            (
+                "Milliseconds per image. The speed-up is the network's over eager PyTorch, "
+                "timed here in turns with it."
+            ),
+            (
+                "Published figures (in brackets too) are YOLOv5 v6.1's: another CPU, a V100, "
+                "and all of COCO val2017."
+            ),
         ]
     if hardware := next((record["hardware"] for record in records if "hardware" in record), None):
         notes.append(
@@ -118,8 +127,10 @@ def to_html(records: Sequence[Record]) -> str:
         for device in dict.fromkeys(r["device"] for r in timed)
     )
     return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>yolo-deploy latency</title><style>{_STYLE}</style>'
-        f"<h1>Latency</h1><table>{line('th', table.header)}{''.join(line('td', row) for row in table.rows)}</table>"
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>yolo-deploy '
+        f"latency</title><style>{_STYLE}</style>"
+        f"<h1>Latency</h1><table>{line('th', table.header)}"
+        f"{''.join(line('td', row) for row in table.rows)}</table>"
         + "".join(f"<p>{html.escape(note)}</p>" for note in [*table.notes, versions])
         + "".join(plots)
         + "</html>\n"

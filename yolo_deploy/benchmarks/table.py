@@ -72,7 +72,8 @@ def cells(models: Sequence[str], device: str, data: Path | None, **shared: Any) 
 
 
 def run_table(todo: Sequence[Cell], measure: Callable[[Cell], Record]) -> Iterator[Record]:
-    """Each cell has a process of its own, so one that is killed for its memory takes no other along."""
+    """Each cell has a process of its own, so one that is killed for its memory takes no
+    other along."""
     for cell in todo:
         published = {"published": PUBLISHED[cell.model]._asdict()}
         try:

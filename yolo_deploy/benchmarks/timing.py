@@ -44,7 +44,8 @@ def take_turn(call: Callable[[], object]) -> list[float]:
 def race(
     calls: Mapping[str, Callable[[], object]], seconds: float, least_turns: int = 3
 ) -> dict[str, Timing]:
-    """Warm each call up, then let them take turns for about `seconds`, so that drift hits all alike."""
+    """Warm each call up, then let them take turns for about `seconds`, so that drift hits
+    all alike."""
     for call in calls.values():
         call()
     times: dict[str, list[float]] = {name: [] for name in calls}

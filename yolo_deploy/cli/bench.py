@@ -66,7 +66,8 @@ def bench(
         )
     if (table and (batch or size or source or profile or fps)) or (data and not table):
         raise InputError(
-            "--data goes with --table, which sets its own --batch, --size and --source and takes no --profile or --fps"
+            "--data goes with --table, which sets its own --batch, --size and --source and "
+            "takes no --profile or --fps"
         )
     if table and (unknown := set(models or ()) - published.PUBLISHED.keys()):
         raise InputError(
@@ -132,11 +133,12 @@ def _say_extras(record: dict[str, Any], first: bool) -> None:
             else "without decoding; pass --source VIDEO to include it"
         )
         say(
-            f"{record['model']}: {record['cameras']} cameras at {record['fps']:g} frames a second ({record['sustained_images_per_s']} in all, {decoding})"
+            f"{record['model']}: {record['cameras']} cameras at {record['fps']:g} frames a "
+            f"second ({record['sustained_images_per_s']} in all, {decoding})"
         )
     if layers := record.get("layers"):
         slowest = sorted(layers, key=lambda layer: -layer["ms"])[:25]
-        total = {"layer": f"all {len(layers)}", "kind": ""} | {
+        total: dict[str, Any] = {"layer": f"all {len(layers)}", "kind": ""} | {
             key: sum(row[key] for row in layers) for key in ("ms", "floor_ms")
         }
         rows = [

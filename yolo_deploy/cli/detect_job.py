@@ -155,7 +155,8 @@ class Job:
                 for name, status in stream.status().items():
                     rate = frames[name] / (time.perf_counter() - began)
                     say(
-                        f"{name}: {frames[name]} frames at {rate:.1f} a second, {objects[name]} detections, {status.dropped} dropped"
+                        f"{name}: {frames[name]} frames at {rate:.1f} a second, "
+                        f"{objects[name]} detections, {status.dropped} dropped"
                     )
 
     def _write(self, source: str, frame: int, found: Detections, **extra: float) -> None:

@@ -42,7 +42,8 @@ def doctor(
 
     found = environment()
     say(
-        f"System    {platform.platform()}\nCPU       {machine.cpu()}, {found['hardware']['cores']} cores"
+        f"System    {platform.platform()}\nCPU       {machine.cpu()}, "
+        f"{found['hardware']['cores']} cores"
     )
     say(f"GPU       {', '.join(found['hardware']['gpus']) or 'no NVIDIA GPU, or no driver for it'}")
     say(
@@ -50,14 +51,16 @@ def doctor(
     )
     present = [extra for extra, modules in _EXTRAS.items() if all(map(installed, modules))]
     say(
-        f"Extras    {', '.join(present) or 'none'}; not installed: {', '.join(e for e in _EXTRAS if e not in present) or 'none'}"
+        f"Extras    {', '.join(present) or 'none'}; not installed: "
+        f"{', '.join(e for e in _EXTRAS if e not in present) or 'none'}"
     )
     say(f"Cache     {cache_dir('')}")
 
     for siblings in _SIBLINGS:
         if len(clashing := [name for name in siblings if machine.version(name)]) > 1:
             say(
-                f"Warning: {' and '.join(clashing)} overwrite each other. Uninstall all of them, then install one."
+                f"Warning: {' and '.join(clashing)} overwrite each other. Uninstall all of "
+                "them, then install one."
             )
     if not installed("onnxruntime"):
         say("Problem: ONNX Runtime is missing. Install onnxruntime or onnxruntime-gpu.")
@@ -67,11 +70,13 @@ def doctor(
         and "CUDAExecutionProvider" not in import_onnxruntime().get_available_providers()
     ):
         say(
-            "Note: to run ONNX Runtime on the GPU, uninstall onnxruntime and install onnxruntime-gpu."
+            "Note: to run ONNX Runtime on the GPU, uninstall onnxruntime and install "
+            "onnxruntime-gpu."
         )
     if any(gpu.sm == _VOLTA for gpu in machine.gpus()):
         say(
-            "Note: Volta needs CUDA 12 builds: tensorrt up to 10.4, onnxruntime-gpu before 1.27, torch for CUDA 12.6."
+            "Note: Volta needs CUDA 12 builds: tensorrt up to 10.4, onnxruntime-gpu before "
+            "1.27, torch for CUDA 12.6."
         )
     if self_test and not _self_test():
         raise typer.Exit(1)

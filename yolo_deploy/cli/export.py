@@ -26,7 +26,10 @@ def export(
     layout: Annotated[
         Literal["fast", "yolov5", "boxes", "yolov8"] | None,
         Option(
-            help="fast (default) for Detector, yolov5 for existing consumers, boxes with NMS built in."
+            help=(
+                "fast (default) for Detector, yolov5 for existing "
+                "consumers, boxes with NMS built in."
+            )
         ),
     ] = None,
     data: Annotated[
@@ -59,7 +62,8 @@ def export(
     )
     if model is None:
         say(
-            "No MODEL given, so this exports the bundled demo model. For your own: yolo-deploy export best.pt"
+            "No MODEL given, so this exports the bundled demo model. For your own: "
+            "yolo-deploy export best.pt"
         )
     source = shared.open_source(model or catalog.DEMO_NAME, cfg, layout)
     own = "fp32" if source.only_runtime else source.info.precision
@@ -90,7 +94,8 @@ def export(
         path.stat().st_size for path in [out] + [out.with_suffix(".bin")] * (fmt == "openvino")
     )
     say(
-        f"Wrote {out}: {info.precision}, {info.layout} layout, size {info.size}, {written / 1e6:.1f} MB."
+        f"Wrote {out}: {info.precision}, {info.layout} layout, size {info.size}, "
+        f"{written / 1e6:.1f} MB."
     )
 
 

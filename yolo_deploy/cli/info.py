@@ -29,7 +29,10 @@ def info(model: shared.Model, cfg: shared.Cfg = None, layout: shared.ForeignLayo
         "Classes": f"{about.classes}: {shown}"
         if about.names
         else f"{about.classes}, without names",
-        "Size": f"{about.size} ({'fixed' if about.fixed_size else 'default'}), {about.resize}, stride {about.stride}",
+        "Size": (
+            f"{about.size} ({'fixed' if about.fixed_size else 'default'}), {about.resize}, "
+            f"stride {about.stride}"
+        ),
         "Precision": about.precision + (f", for {about.probe.target}" if about.probe else ""),
         "Suppression": "built in: conf {}, iou {}".format(*about.baked_nms)
         if about.baked_nms
@@ -58,6 +61,7 @@ def info(model: shared.Model, cfg: shared.Cfg = None, layout: shared.ForeignLayo
         )
     if built := about.engine:
         facts["Engine"] = (
-            f"{built.flavour} {built.version} for {built.gpu}, {'verified' if built.verified else 'built, not verified'}"
+            f"{built.flavour} {built.version} for {built.gpu}, "
+            f"{'verified' if built.verified else 'built, not verified'}"
         )
     shared.say("\n".join(f"{title:13}{fact}" for title, fact in facts.items()))

@@ -141,5 +141,6 @@ def train(
             )
         if group.leads:
             say(
-                f"Best: epoch {best['epoch']:.0f}, mAP50-95 {100 * best['map']:.1f}, mAP50 {100 * best['map50']:.1f}. Wrote {result}."
+                f"Best: epoch {best['epoch']:.0f}, mAP50-95 {100 * best['map']:.1f}, mAP50 "
+                f"{100 * best['map50']:.1f}. Wrote {result}."
             )

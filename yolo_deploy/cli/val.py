@@ -54,7 +54,13 @@ def val(
     source, pictures = shared.open_source(model, cfg, layout), [sample.path for sample in samples]
     if store:
         restamp.check_writable(source)
-    options = {"runtime": runtime, "device": device, "size": size, "nms": nms, "tta": tta}
+    options: dict[str, object] = {
+        "runtime": runtime,
+        "device": device,
+        "size": size,
+        "nms": nms,
+        "tta": tta,
+    }
     options |= {
         "tile": tile_size or tile,
         "precision": precision,
@@ -103,6 +109,7 @@ def val(
     if summary["truncated_images"]:
         say(f"On {summary['truncated_images']} pictures, only the best candidates were looked at.")
     say(
-        f"mAP50-95 {100 * summary['map']:.1f}, mAP50 {100 * summary['map50']:.1f} on {summary['images']} pictures"
+        f"mAP50-95 {100 * summary['map']:.1f}, mAP50 {100 * summary['map50']:.1f} on "
+        f"{summary['images']} pictures"
     )
     shared.write_json(json_file, summary)

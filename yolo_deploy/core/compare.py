@@ -88,7 +88,10 @@ def score_table(found: Candidates, classes: int) -> Array:
 def nearest(
     wanted: Candidates, among: Candidates, classes: int, most: int = _COMPARED
 ) -> Difference:
-    """From each of the best `wanted` to its closest match. Runtimes order their rows differently."""
+    """From each of the best `wanted` to its closest match.
+
+    Runtimes order their rows differently.
+    """
     scores, other_scores = score_table(wanted, classes), score_table(among, classes)
     best = np.argsort(-scores.max(1, initial=0))[:most]
     if not len(among.xyxy):

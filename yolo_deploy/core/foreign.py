@@ -55,7 +55,8 @@ def describe_foreign(
     if layout is None and len(options) != 1:
         raise InputError(
             f"{source}: an output of {list(shape)} does not tell its layout; pass --layout "
-            "(layout= in Python) as yolov5 (rows with objectness), yolov8 (columns) or boxes (final)"
+            "(layout= in Python) as yolov5 (rows with objectness), yolov8 (columns) or "
+            "boxes (final)"
         )
     layout = layout or options[0]
     classes = {"yolov5": shape[2] - 5, "yolov8": shape[1] - 4}.get(

@@ -52,7 +52,8 @@ class InputSize:
         if self.exact and (self.width % stride or self.height % stride):
             width, height = self.largest_wh(stride)
             raise InputError(
-                f"size {self} is not a multiple of the model's stride, {stride}; try {width}x{height}"
+                f"size {self} is not a multiple of the model's stride, {stride}; try "
+                f"{width}x{height}"
             )
 
     def largest_wh(self, stride: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+import cv2
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
@@ -11,6 +12,8 @@ from yolo_deploy.core.boxes import iou
 Clash: TypeAlias = Callable[[Array, Array], Array]
 """Given two arrays of indices, says for each pair whether the first suppresses the second."""
 
+FEW = 800
+_APART = 1e6
 _BLOCK = 192
 _EARLIER = np.triu(np.ones((_BLOCK, _BLOCK), bool), 1)
 SOFT_SIGMA = 0.5
@@ -36,6 +39,18 @@ def greedy(order: Array, clash: Clash, limit: int) -> Array:
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def few(boxes_xyxy: Array, groups: Array, overlap: float, limit: int) -> Array:
+    """`greedy` by IoU, through OpenCV, for boxes sorted best first.
+
+    It cannot stop early, but has so little overhead that it wins up to `FEW` boxes.
+    """
+    rectangles = boxes_xyxy.astype(np.float64)
+    rectangles[:, 2:] -= rectangles[:, :2]
+    rectangles[:, 0] += groups * _APART
+    ranks = np.arange(len(groups), 0, -1, dtype=np.float32)
+    return np.array(cv2.dnn.NMSBoxes(rectangles, ranks, 0, overlap), np.intp)[:limit]  # type: ignore[arg-type]
 
 
 def soft(

@@ -95,7 +95,10 @@ def make_selection(
         raise InputError(f"this model returns final boxes, so {nms} suppression cannot be applied")
     tree = WordTree(info.head.parents) if info.head and info.head.parents else None
     method = nms or info.nms
-    return Selection(thresholds, iou, max_det, method, info.nms_beta, agnostic, multi_label, tree)
+    bounded = info.head is None or info.head.scoring != "direct"
+    return Selection(
+        thresholds, iou, max_det, method, info.nms_beta, agnostic, multi_label, tree, bounded
+    )
 
 
 def fraction(name: str, number: float) -> float:

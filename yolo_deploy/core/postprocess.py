@@ -29,11 +29,13 @@ class Selection:
     agnostic: bool = False
     multi_label: bool = False
     tree: WordTree | None = None
+    bounded: bool = True
+    """Whether class values are probabilities, so that no score exceeds its objectness."""
 
     @cached_property
     def floor(self) -> float:
-        """Nothing at or below this score can be selected."""
-        return min(float(self.thresholds.min()), 1.0)
+        """No row with an objectness at or below this can be selected."""
+        return min(float(self.thresholds.min()), 1.0) if self.bounded else 0.0
 
     def __call__(self, found: Candidates) -> tuple[Array, Array, Array, int]:
         """Boxes, scores and class ids, best first, and how many candidates were left unseen."""
@@ -64,7 +66,10 @@ class Selection:
             clashes: Array = (overlap > self.iou) & (groups[first, None] == groups[second])
             return clashes
 
-        kept = nms.greedy(np.arange(len(boxes)), clash, self.max_det)
+        if self.method == "greedy" and len(boxes) <= nms.FEW:
+            kept = nms.few(boxes, groups, self.iou, self.max_det)
+        else:
+            kept = nms.greedy(np.arange(len(boxes)), clash, self.max_det)
         return kept, scores[kept]
 
     def _label(self, found: Candidates) -> tuple[Array, Array, Array]:

@@ -1,7 +1,7 @@
 """COCO data sets: one JSON file for each split."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class _Annotation:
     category_id: int
     bbox: tuple[float, float, float, float]
     iscrowd: int | bool | None = 0
-    segmentation: msgspec.Raw = field(default_factory=lambda: msgspec.Raw(b"null"))
+    segmentation: Any = None
 
 
 @dataclass
@@ -112,9 +112,8 @@ def _samples(path: Path, content: _File, names: list[str]) -> list[Sample]:
     return samples
 
 
-def _polygon(segmentation: msgspec.Raw) -> Array | None:
+def _polygon(pieces: Any) -> Array | None:
     """An outline in one piece; masks and outlines in several pieces count by their box alone."""
-    pieces: Any = msgspec.json.decode(segmentation)
     if not isinstance(pieces, list) or len(pieces) != 1:
         return None
     try:

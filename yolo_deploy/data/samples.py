@@ -52,7 +52,7 @@ class Sample:
         picture_class: int | None = None,
     ) -> "Sample":
         """Boxes are clipped to the picture; duplicates and boxes without area are left out."""
-        kept = {}
+        kept: dict[object, Label] = {}
         for label in labels:
             box = tuple(
                 min(max(v, 0), side) for v, side in zip(label.xyxy, size_wh * 2, strict=True)

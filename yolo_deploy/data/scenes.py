@@ -71,8 +71,15 @@ _PARTS: dict[str, Callable[[Rng], Outline]] = {
 NAMES = tuple(_PARTS)
 # BGR: steel, brass, copper, black oxide, zinc, blue and red paint.
 _FINISHES = np.array(
-    [(190, 185, 180), (70, 170, 205), (70, 115, 190), (48, 45, 45), (225, 220, 210), (170, 95, 40)]
-    + [(50, 50, 190)],
+    [
+        (190, 185, 180),
+        (70, 170, 205),
+        (70, 115, 190),
+        (48, 45, 45),
+        (225, 220, 210),
+        (170, 95, 40),
+        (50, 50, 190),
+    ],
     np.float32,
 )
 # The colour of a surface, and its grain in cells down and across.
@@ -163,6 +170,6 @@ def _paint(image: Array, outline: Outline, box: Array, rng: Rng) -> None:
 def _photograph(image: Array, rng: Rng) -> Array:
     size_wh = image.shape[1], image.shape[0]
     image *= rng.uniform(0.7, 1.15) + 0.12 * _noise(rng, (2, 3), size_wh)
-    image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 1.0))
-    image += rng.uniform(1, 6) * rng.standard_normal((*image.shape[:2], 1), np.float32)
-    return image.clip(0, 255).astype(np.uint8)
+    blurred: Array = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.3, 1.0))
+    blurred += rng.uniform(1, 6) * rng.standard_normal((*image.shape[:2], 1), np.float32)
+    return blurred.clip(0, 255).astype(np.uint8)

@@ -97,7 +97,8 @@ def _locate(path: Path, root: str, entry: str) -> Path:
 
 
 class _LabelFinder:
-    """A picture's label file is in the matching `labels` folder or beside it, in any letter case."""
+    """A picture's label file is in the matching `labels` folder or beside it, in any
+    letter case."""
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, Path]] = {}

@@ -106,8 +106,10 @@ def _check_machine(options: ExportOptions) -> None:
     elif options.fmt == "trt":
         if not machine.gpus() or parse_device(options.device) is None:
             raise UnavailableError(
-                "an engine is built for a GPU, and none is in use here. Either name its architecture "
-                "(--gpu-arch sm86; needs the [tensorrt-rtx] extra), or export to ONNX and run this on "
+                "an engine is built for a GPU, and none is in use here. Either name its "
+                "architecture "
+                "(--gpu-arch sm86; needs the [tensorrt-rtx] extra), "
+                "or export to ONNX and run this on "
                 "the device: yolo-deploy export MODEL.onnx --fmt trt"
             )
         tensorrt.find_library()
@@ -132,7 +134,8 @@ def _float_graph(source: Source, options: ExportOptions) -> tuple[Graph, ModelIn
         ("fp32", "int8"),
     ):
         raise InputError(
-            f"{source.label} is {info.precision} already; export {options.precision} from its checkpoint"
+            f"{source.label} is {info.precision} already; export {options.precision} from "
+            "its checkpoint"
         )
     if source.model:
         require("export", "onnxsim")
@@ -176,13 +179,9 @@ def _pictures(data: Path | None) -> list[Array]:
     if data is None:
         return [scene(seed, size_wh).image for seed, size_wh in enumerate(((640, 480), (360, 640)))]
     samples = open_dataset(data).everything()
-    chosen = (
-        np.unique(np.linspace(0, len(samples) - 1, _CHECKED_PICTURES).astype(int))
-        if samples
-        else []
-    )
-    if not len(chosen):
+    if not samples:
         raise InputError(f"{data}: no pictures")
+    chosen = np.unique(np.linspace(0, len(samples) - 1, _CHECKED_PICTURES).astype(int))
     return [as_bgr(samples[at].path) for at in chosen]
 
 
@@ -219,7 +218,8 @@ def _write_engine(
         )
         info = replace(info, engine=built)
         say(
-            f"Built, not verified: the engine was not run. It loads only in {library}, on sm{options.gpu_arch}."
+            f"Built, not verified: the engine was not run. It loads only in {library}, on "
+            f"sm{options.gpu_arch}."
         )
     else:
         request = Request(parse_device(options.device), info.precision, cores())
@@ -232,7 +232,8 @@ def _write_engine(
             say(f"Verified the engine against its graph: {difference}")
         else:
             say(
-                "Built, not verified: the engine found nothing to compare. Pass --data with your pictures."
+                "Built, not verified: the engine found nothing to compare. Pass --data "
+                "with your pictures."
             )
     write_engine(options.out, plan, info)
     return info

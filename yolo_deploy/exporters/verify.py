@@ -41,7 +41,8 @@ def as_input(graph: Graph, info: ModelInfo, image: Array) -> Array:
 
 
 def reference_of(source: Source) -> Dense:
-    """The PyTorch network as it was trained, before any rewriting; failing that, the source graph."""
+    """The PyTorch network as it was trained, before any rewriting; failing that, the
+    source graph."""
     if (model := source.model) is None:
         return dense_of(*source.graph(source.info.precision), source.label)
     import torch
@@ -76,13 +77,14 @@ def dense_of(graph: Graph, info: ModelInfo, label: str) -> Dense:
 def verify(
     reference: Dense, stored: Dense | None, runtime: Runtime, images: Sequence[Array]
 ) -> list[str]:
-    """What was compared and how it differed; raises `CheckError` beyond the precision's tolerance."""
+    """What was compared and how it differed; raises `CheckError` beyond the precision's
+    tolerance."""
     info, raws, finals, counts = runtime.info, [], [], [0, 0]
     layout = "yolov5" if info.head else info.layout
     select = make_selection(replace(info, thresholds=()), None, None, None, 300, None, False, False)
     for image in images:
         rows = reference(image)
-        expected = from_output(rows, layout, -1.0)
+        expected = from_output(rows, layout, 0.0)
         found = runtime.run(image[None], 0.0)[0]
         if stored and layout in ("fast", "yolov5"):
             ours = stored(image)
@@ -96,7 +98,12 @@ def verify(
             raws.append(both_ways(expected, found, info.classes))
         wanted, got = (Candidates(*select(side)[:3]) for side in (expected, found))
         finals.append(nearest(got, expected, info.classes, most=300))
-        _require_cover(wanted, got, select.floor + 2 * TOLERANCES[info.precision].score, select.iou)
+        _require_cover(
+            wanted,
+            got,
+            float(select.thresholds.min()) + 2 * TOLERANCES[info.precision].score,
+            select.iou,
+        )
         counts = [counts[0] + len(wanted.scores), counts[1] + len(got.scores)]
     raw, final = Difference.joined(raws), Difference.joined(finals)
     raw.require(info.precision, "the export's raw output does not match the reference")

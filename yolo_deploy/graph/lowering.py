@@ -81,7 +81,8 @@ def best_k(graph: Graph, info: ModelInfo) -> bool:
     """For a GPU: a list of fixed length, which a CUDA graph can capture.
 
     The graph gains the input `threshold` (a score) and returns `best` `[B, K, 5 + classes]`,
-    sorted by score, and `count` `[B]`, how many rows passed in all. Says whether the layout allowed.
+    sorted by score, and `count` `[B]`, how many rows passed in all. Says whether the
+    layout allowed.
     """
     if info.layout not in ("fast", "yolov5"):
         return False

@@ -34,7 +34,7 @@ def chain_pools(graph: Graph) -> None:
 
 
 def takes_pixels(graph: Graph) -> bool:
-    return graph.inputs[0].type.tensor_type.elem_type == UINT8
+    return bool(graph.inputs[0].type.tensor_type.elem_type == UINT8)
 
 
 def feed_pixels(graph: Graph) -> None:

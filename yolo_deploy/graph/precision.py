@@ -42,12 +42,7 @@ def trunk(graph: Graph) -> list[NodeProto]:
 
 def to_half(graph: Graph) -> None:
     """Run the trunk in FP16. Inputs, outputs and decoding keep their types."""
-    inferred = shape_inference.infer_shapes(graph.to_model()).graph
-    floats = {
-        info.name
-        for info in (*inferred.value_info, *inferred.input, *inferred.output)
-        if info.type.tensor_type.elem_type == FLOAT
-    }
+    floats = _floats(graph)
     inside, readers = trunk(graph), graph.readers()
     members, exported = {id(node) for node in inside}, {output.name for output in graph.outputs}
     halves: dict[str, str] = {}
@@ -69,6 +64,12 @@ def to_half(graph: Graph) -> None:
                 graph.op("Cast", halves[name], to=FLOAT, out=name)
 
 
+def _floats(graph: Graph) -> set[str]:
+    inferred = shape_inference.infer_shapes(graph.to_model()).graph
+    tensors = *inferred.value_info, *inferred.input, *inferred.output
+    return {tensor.name for tensor in tensors if tensor.type.tensor_type.elem_type == FLOAT}
+
+
 def _half_constant(graph: Graph, name: str) -> str:
     array = graph.constants[name]
     if np.abs(array).max(initial=0) > np.finfo(np.float16).max:
@@ -79,8 +80,9 @@ def _half_constant(graph: Graph, name: str) -> str:
 def simulate_half(graph: Graph) -> None:
     """Widen an FP16 graph, but round each layer's result as a GPU would, overflow included."""
     widen(graph)
+    floats = _floats(graph)
     for node in trunk(graph):
-        if node.op_type in (*_HEAVY, "Mul", "Add", "LeakyRelu"):
+        if node.op_type in (*_HEAVY, "Mul", "Add", "LeakyRelu") and node.output[0] in floats:
             exact = graph.rename(name := node.output[0], graph.fresh(name))
             graph.op("Cast", graph.op("Cast", exact, to=HALF), to=FLOAT, out=name)
 

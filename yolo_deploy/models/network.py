@@ -20,7 +20,8 @@ class Network(nn.Module):
         self._last_use |= dict.fromkeys(outputs, len(layers))
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """RGB `[B, 3, H, W]` from 0 to 1, to one raw `[B, anchors * (5 + classes), h, w]` a level."""
+        """RGB `[B, 3, H, W]` from 0 to 1, to one raw `[B, anchors * (5 + classes), h, w]`
+        a level."""
         results = {IMAGE: images}
         for at, (layer, sources) in enumerate(zip(self.layers, self.inputs, strict=True)):
             results[at] = layer(*(results[source] for source in sources))

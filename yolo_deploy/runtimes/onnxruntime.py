@@ -14,6 +14,7 @@ from yolo_deploy.graph.lowering import best_k
 from yolo_deploy.graph.passes import feed_pixels
 from yolo_deploy.graph.precision import integer_ops
 from yolo_deploy.graph.session import open_session
+from yolo_deploy.graph.winograd import use_winograd
 from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime, padded_to
 from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
 from yolo_deploy.runtimes.source import Source
@@ -41,6 +42,8 @@ class OnnxCpu(CpuRuntime):
     def __init__(self, source: Source, request: Request) -> None:
         graph, info = source.graph(request.precision)
         lower_for_cpu(graph, info)
+        if info.head and info.precision != "int8":
+            use_winograd(graph)
         interleaved_stem(graph)
         super().__init__(info, request, sparse=len(graph.inputs) > 1)
         self._inputs = [tensor.name for tensor in graph.inputs]

@@ -17,9 +17,9 @@ from yolo_deploy.runtimes.base import Runtime
 
 _SIDE = 256
 _KEPT = 48
-_SAME_BOX = 0.6
+_FAINT = 1e-4
 MAX_DRIFT = 0.5
-"""Mean absolute log-ratio of the scores."""
+"""For the best candidates, the mean of the scores' absolute log-ratio plus the boxes' 1 - IoU."""
 
 
 def record(runtime: Runtime, picture: Array, target: str) -> Probe:
@@ -35,9 +35,11 @@ def drift(runtime: Runtime, probe: Probe) -> float:
     boxes, scores = _observe(runtime, decode_picture(probe.picture_png, "the model's probe"))
     if not len(scores) or not probe.scores:
         return 0.0 if len(scores) == len(probe.scores) else np.inf
-    near = iou(np.array(probe.boxes_xyxy, np.float32), boxes) > _SAME_BOX
-    ratios = np.abs(np.log((scores + 1e-9) / (np.array(probe.scores)[:, None] + 1e-9)))
-    return float(np.where(near, ratios, 3.0).min(1).mean())
+    overlaps = iou(np.array(probe.boxes_xyxy, np.float32), boxes)
+    ratios = np.abs(
+        np.log((scores[overlaps.argmax(1)] + _FAINT) / (np.array(probe.scores) + _FAINT))
+    )
+    return float(np.mean(ratios + 1 - overlaps.max(1)))
 
 
 def check(runtime: Runtime, label: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils import dlpack
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_best
@@ -83,9 +84,9 @@ class PlannedRuntime(Runtime):
         if not self.on_gpu:
             return super().run_on_gpu(frames, placements, conf)
         tensors = [
-            torch.from_dlpack(frame)
+            dlpack.from_dlpack(frame)
             if hasattr(frame, "__dlpack__")
-            else torch.as_tensor(frame, device=self.device)  # type: ignore[attr-defined]
+            else torch.as_tensor(frame, device=self.device)
             for frame in frames
         ]
         tensors = [tensor.to(self.device) for tensor in tensors]

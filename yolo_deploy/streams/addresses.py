@@ -15,7 +15,10 @@ _SECRET_FIELD = re.compile(
 
 
 def redact(text: str) -> str:
-    """Wherever cameras put a password. It may hold `@` and `/`, and `Path` may have eaten a slash."""
+    """Wherever cameras put a password.
+
+    It may hold `@` and `/`, and `Path` may have eaten a slash.
+    """
     if not (url := re.fullmatch(r"(?s)(\s*[A-Za-z][\w+.-]+:[/\\]+)(.*)", text)):
         return text
     rest, count = re.subn(r"(?s)^([^:/]*):.*@", r"\1:***@", url[2], count=1)

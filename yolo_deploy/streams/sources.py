@@ -68,7 +68,8 @@ class VideoSource:
         return VideoSource(text, False, f"file:{text}")
 
     def frames(self, timeout: float) -> Iterator[Decoded]:
-        """Raises `InputError`, with no address in it, when the source fails or a file is cut short."""
+        """Raises `InputError`, with no address in it, when the source fails or a file is
+        cut short."""
         options = (
             {"rtsp_transport": "tcp", "analyzeduration": "500000", "fpsprobesize": "0"}
             if self.live
@@ -107,7 +108,8 @@ class VideoSource:
             failed = failure(f"{self.name}: {reason}")
         else:
             return
-        raise failed  # Outside the handler, so that the original, which quotes the URL, is not attached.
+        # Outside the handler, so that the original, which quotes the URL, is not attached.
+        raise failed
 
 
 class StalledError(InputError):

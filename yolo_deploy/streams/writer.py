@@ -9,6 +9,7 @@ from typing import Any
 import av
 import cv2
 
+from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.geometry import InputSize, place
 from yolo_deploy.streams.stream import StreamResult
 
@@ -61,7 +62,8 @@ class VideoWriter:
         if size_wh != (self._video.width, self._video.height):
             fitted = InputSize(self._video.width, self._video.height, exact=True)
             image = place(size_wh, fitted, 1, "letterbox").apply(image)
-        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), "yuv420p")
+        planes: Array = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         self._last_tick = max(self._last_tick + 1, round((result.timestamp - self._start) / _TICK))
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._container.mux(self._video.encode(frame))

@@ -39,7 +39,7 @@ class Item(NamedTuple):
 
 
 def together(image: Array, items: Sequence[Item]) -> Item:
-    boxes, class_ids = (np.concatenate([item[at] for item in items]) for at in (1, 2))  # type: ignore[misc]
+    boxes, class_ids = (np.concatenate([item[at] for item in items]) for at in (1, 2))
     return Item(image, boxes, class_ids, [polygon for item in items for polygon in item.polygons])
 
 
@@ -155,9 +155,8 @@ def degrade(image: Array, chance: float, rng: Rng) -> Array:
         library.ImageCompression(quality_range=(60, 100), p=chance),
     ]
     compose = library.Compose(chain, seed=int(rng.integers(2**31)))
-    return cv2.cvtColor(
-        compose(image=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))["image"], cv2.COLOR_RGB2BGR
-    )
+    degraded: Array = compose(image=cv2.cvtColor(image, cv2.COLOR_BGR2RGB))["image"]
+    return cv2.cvtColor(degraded, cv2.COLOR_RGB2BGR)
 
 
 def _visible(item: Item, whole_boxes: Array) -> Item:

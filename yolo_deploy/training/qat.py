@@ -25,7 +25,8 @@ QAT_HYPER = Hyper(lr0=0.0002, lrf=0.1, warmup_epochs=0, weight_decay=0)
 
 
 def prepare(model: Model, pictures: Sequence[Path], target: Target) -> Model:
-    """Folds BatchNorm, as deployment will, and fixes the ranges that training and export then share."""
+    """Folds BatchNorm, as deployment will, and fixes the ranges that training and export
+    then share."""
     model = Model(fused(model.network), model.info)
     placement, _ = _placement(model, target)
     chosen = [

@@ -41,7 +41,8 @@ class CrossBatchNorm(nn.BatchNorm2d):
         self.running_mean.lerp_(mean.detach(), self.momentum or 0.1)
         self.running_var.lerp_(variance.detach(), self.momentum or 0.1)
         gain = self.weight * (variance + self.eps).rsqrt()
-        return (x * gain[:, None, None] + (self.bias - mean * gain)[:, None, None]).to(input.dtype)
+        y: Tensor = x * gain[:, None, None] + (self.bias - mean * gain)[:, None, None]
+        return y.to(input.dtype)
 
 
 def use_cross_batch_norm(network: Network) -> list[CrossBatchNorm]:

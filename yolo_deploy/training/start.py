@@ -81,7 +81,10 @@ def starting_model(settings: Settings, names: tuple[str, ...], samples: Sequence
 
 @torch.no_grad()
 def _fit_head(model: Model, names: tuple[str, ...], scratch: bool) -> None:
-    """Resize the outputs. Trained box and objectness weights are kept, and so are known classes'."""
+    """Resize the outputs.
+
+    Trained box and objectness weights are kept, and so are known classes'.
+    """
     network, old_names = model.network, [name.casefold() for name in model.info.names]
     for index, level in zip(network.outputs, model.head.levels, strict=True):
         layer, count = network.layers[index], len(level.anchors_wh)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
@@ -43,7 +44,10 @@ class Trainer:
     def __init__(
         self, folder: Path, settings: Settings | None, cluster: Cluster, compiled: bool = False
     ) -> None:
-        """Without `settings`, continue the run in `folder`. Every fault of the data is found here."""
+        """Without `settings`, continue the run in `folder`.
+
+        Every fault of the data is found here.
+        """
         self.folder, self.cluster, resumed = folder, cluster, settings is None
         if settings is None:
             model, saved, self.progress = run_folder.load_state(folder)
@@ -69,7 +73,8 @@ class Trainer:
                 model = qat.prepare(model, [sample.path for sample in train], settings.qat)
         elif digest != self.progress.data_digest:
             raise InputError(
-                f"{settings.data} has changed since this run began; start a new run from {folder / LAST}"
+                f"{settings.data} has changed since this run began; start a new run from "
+                f"{folder / LAST}"
             )
         for note in dataset.notes if cluster.leads else ():
             logger.info("%s", note)
@@ -180,7 +185,10 @@ class Trainer:
             save_checkpoint(self.learner.average, self.folder / name)
         run_folder.write_table(self.folder / "metrics.csv", self.progress.history)
         logger.info(
-            "Epoch %d/%d  box %.4f  objectness %.4f  classes %.4f  mAP50-95 %.1f  mAP50 %.1f  %.0f images/s",
+            (
+                "Epoch %d/%d  box %.4f  objectness %.4f  classes %.4f  mAP50-95 %.1f  mAP50 "
+                "%.1f  %.0f images/s"
+            ),
             *(
                 row["epoch"],
                 self.progress.settings.epochs,
@@ -209,7 +217,7 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def _as_is(batch: Batch) -> Batch:
+def _as_is(batch: Any) -> Any:
     return batch
 
 

@@ -1,4 +1,5 @@
-"""Quantises, measures the loss where the model will run, and returns layers to float until it fits."""
+"""Quantises, measures the loss where the model will run, and returns layers to float
+until it fits."""
 
 import time
 from collections.abc import Callable, Collection
@@ -52,7 +53,8 @@ def quantise(
     search = _Search(graph, info, options, say)
     budget, best = options.max_drop, search.attempt(())
     if best.loss.high > budget:
-        # A large loss brings a wide margin with it; only the data's own noise is a reason to refuse.
+        # A large loss brings a wide margin with it; only the data's own noise is a reason to
+        # refuse.
         if best.loss.margin > budget and best.loss.low < budget:
             search.refuse_as_unresolvable(best.loss)
         best = search.fewest_floats()
@@ -100,17 +102,20 @@ class _Search:
         self.truths = truths or as_truths(found)
         if (objects := sum(int((~truth.ignored).sum()) for truth in self.truths)) < _FEWEST_OBJECTS:
             raise InputError(
-                f"{dataset.path}: {objects} objects are too few to judge INT8 by; {_FEWEST_OBJECTS} are needed"
+                f"{dataset.path}: {objects} objects are too few to judge INT8 by; "
+                f"{_FEWEST_OBJECTS} are needed"
             )
         self.judge = Judge(match(self.truths, found), 1.0 if self.labelled else AGREEMENT_WORTH)
         if self.judge.baseline.map * 100 <= options.max_drop:
             raise InputError(
-                f"{dataset.path}: the float model scores only {100 * self.judge.baseline.map:.1f} mAP, so no loss could show"
+                f"{dataset.path}: the float model scores only "
+                f"{100 * self.judge.baseline.map:.1f} mAP, so no loss could show"
             )
         for note in dataset.notes:
             say(note)
         say(
-            f"Calibrating on {len(self.calibrating)} pictures; measuring on {len(self.judging)} others, "
+            f"Calibrating on {len(self.calibrating)} pictures; measuring on "
+            f"{len(self.judging)} others, "
             + ("simulated under ONNX Runtime." if self.simulated else f"under {options.runner}.")
         )
 
@@ -142,7 +147,8 @@ class _Search:
         return Attempt(floats, graph, matches, loss)
 
     def fewest_floats(self) -> Attempt:
-        """Doubles the number of float domains, worst first, until the budget is met; then bisects."""
+        """Doubles the number of float domains, worst first, until the budget is met; then
+        bisects."""
         inputs = list(
             inputs_for(self.placement.graph, self.info, self.calibrating[:_RANKING_PICTURES])
         )
@@ -157,7 +163,8 @@ class _Search:
                     self.refuse_as_unresolvable(best.loss)
                 raise CheckError(
                     f"INT8 cannot keep within {budget:g} mAP: with half of the network in float it "
-                    f"loses {best.loss}. Use more pictures, a larger --max-drop, train --qat, or fp16"
+                    f"loses {best.loss}. Use more pictures, a larger --max-drop, train "
+                    "--qat, or fp16"
                 )
             failed, count = count, min(2 * count, most)
         while count - failed > 1:
@@ -203,7 +210,8 @@ class _Search:
         ]
         if not self.labelled:
             notes.append(
-                f"Without labels, a point of disagreement with the float model counts as {AGREEMENT_WORTH} of mAP."
+                "Without labels, a point of disagreement with the float model counts as "
+                f"{AGREEMENT_WORTH} of mAP."
             )
         if self.simulated:
             notes.append(
@@ -219,11 +227,13 @@ class _Search:
             )
         if few := sum(len(found.objects) < _FEW_IN_A_CLASS for found in baseline.classes.values()):
             notes.append(
-                f"The sample is too small to judge {few} of the classes singly: each has under {_FEW_IN_A_CLASS} objects."
+                f"The sample is too small to judge {few} of the classes singly: each has "
+                f"under {_FEW_IN_A_CLASS} objects."
             )
         if self.info.thresholds:
             notes.append(
-                "The float model's stored thresholds were not carried over; choose them again with val."
+                "The float model's stored thresholds were not carried over; choose them "
+                "again with val."
             )
         self.say(str(Table(["Class (objects)", "Float", "INT8"], rows, notes)))
 

@@ -11,10 +11,12 @@ from yolo_deploy.graph.session import open_session
 
 _SAMPLED = 60_000
 """Values taken from each tensor of each picture."""
-# A float32's upper 16 bits are a histogram bin of constant relative width, so no range is needed first.
+# A float32's upper 16 bits are a histogram bin of constant relative width, so no range is needed
+# first.
 _BIN_VALUES = np.nan_to_num(((np.arange(1 << 16, dtype=np.uint32) << 16) | 0x8000).view(np.float32))
 _POWER = 2.5
-"""Above two, since the rare large values are the objects (yolov5n agreed 2 points better than at 2)."""
+"""Above two, since the rare large values are the objects (yolov5n agreed 2 points better
+than at 2)."""
 _SHRINKS = np.geomspace(1, 0.03, 40)
 
 

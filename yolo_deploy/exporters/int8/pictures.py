@@ -27,12 +27,13 @@ class Split:
 
 
 def split_pictures(dataset: Dataset) -> Split:
-    """Judge on the val split if there is one of a useful size, otherwise on three pictures in four."""
+    """Judge on the val split if there is one of a useful size, otherwise on three
+    pictures in four."""
     rng, seen = np.random.default_rng(0), set()
 
     def distinct(samples: Sequence[Sample], most: int) -> list[Sample]:
         """A copy of a picture adds no evidence, and must not be on both sides."""
-        kept = []
+        kept: list[Sample] = []
         for at in rng.permutation(len(samples)):
             if (
                 len(kept) < most
@@ -55,7 +56,8 @@ def split_pictures(dataset: Dataset) -> Split:
         or len(split.judging) < FEWEST_PICTURES * 3 // 4
     ):
         raise InputError(
-            f"{dataset.path}: INT8 needs at least {FEWEST_PICTURES} different pictures, a quarter to "
+            f"{dataset.path}: INT8 needs at least {FEWEST_PICTURES} "
+            "different pictures, a quarter to "
             f"calibrate on and the rest to measure the loss; it has {len(seen)}"
         )
     blank = sum(

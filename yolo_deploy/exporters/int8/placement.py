@@ -131,8 +131,8 @@ class Placement:
             if node.op_type in _CARRIERS:
                 tie(*sources, *node.output)
             elif node.op_type == "Add" and len(sources) == 2:
-                for tensors in [sources] if self.scheme.symmetric else [[name] for name in sources]:
-                    tie(*tensors)
+                for tied in [sources] if self.scheme.symmetric else [[name] for name in sources]:
+                    tie(*tied)
                 tie(*node.output)
             elif node in hidden or (self.scheme.inner and node.op_type == "Conv"):
                 tie(sources[0])
@@ -238,7 +238,8 @@ class Placement:
             settings["strides"],
             settings["pads"],
         ) == ([6, 6], [2, 2], [2] * 4):
-            # ONNX Runtime's fast integer kernel needs four channels or more: fold 2x2 pixels into twelve.
+            # ONNX Runtime's fast integer kernel needs four channels or more: fold 2x2 pixels into
+            # twelve.
             halves = graph.op("Div", graph.slice(graph.op("Shape", pixels), 1, 3), 2)
             rows, columns = graph.slice(halves, 0, 1), graph.slice(halves, 1, 2)
             pairs = graph.op("Reshape", pixels, graph.op("Concat", [-1, 2], columns, [6], axis=0))

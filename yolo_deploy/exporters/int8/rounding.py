@@ -53,7 +53,7 @@ def _patches(tensor: Array, kernel: tuple[int, ...], rng: np.random.Generator) -
     """Random windows of a `[C, H, W]` map, each flattened and followed by a one."""
     if tensor.shape[1] < kernel[0] or tensor.shape[2] < kernel[1]:
         tensor = np.pad(tensor, [(0, 0), *((side // 2, side // 2) for side in kernel)])
-    windows = np.lib.stride_tricks.sliding_window_view(tensor, kernel, (1, 2))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(tensor, kernel, (1, 2))
     rows, columns = np.divmod(
         rng.permutation(windows.shape[1] * windows.shape[2])[:_PATCHES], windows.shape[2]
     )

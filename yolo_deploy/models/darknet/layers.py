@@ -82,7 +82,7 @@ class Local(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         patches = functional.unfold(x, 3, padding=1)
         y = torch.einsum("bkp,pok->bop", patches, self.weight)
-        return y.unflatten(2, (self.side, self.side)) + self.bias  # type: ignore[no-any-return,no-untyped-call]
+        return y.unflatten(2, (self.side, self.side)) + self.bias  # type: ignore[no-any-return]
 
 
 class GridOutput(nn.Module):
@@ -100,7 +100,7 @@ class GridOutput(nn.Module):
         """The flat position of each value of the `[predictors * (5 + classes), side, side]` map."""
         cells, count = self.side**2, self.predictors
         sizes = [cells * self.classes, cells * count, cells * count * 4]
-        classes, confidences, boxes = torch.arange(sum(sizes), device=device).split(sizes)  # type: ignore[no-untyped-call]
+        classes, confidences, boxes = torch.arange(sum(sizes), device=device).split(sizes)
         shared = classes.view(cells, 1, -1).expand(-1, count, -1)
         rows = torch.cat(
             [boxes.view(cells, count, 4), confidences.view(cells, count, 1), shared], 2

@@ -158,7 +158,10 @@ class Fused(PlannedRuntime):
 
 
 def letterbox_launch(frame: Tensor, placement: Placement, out: Tensor) -> Launch:
-    names = "row_step column_step colour_step source_width source_height width height left top padded_width values"
+    names = (
+        "row_step column_step colour_step source_width source_height width height left top "
+        "padded_width values"
+    )
     numbers = (
         *frame.stride(),
         *placement.source_wh,

@@ -117,7 +117,8 @@ def conv(
     BLOCK_K: tl.constexpr,
 ) -> None:
     """`cells`, `height` and `width` are the output's. A pitch is the channels of the whole buffer
-    that a map is part of. Filters from `SPLIT` on go to `out2`. `weight` is `[filters, y, x, channel]`.
+    that a map is part of. Filters from `SPLIT` on go to `out2`. `weight` is `[filters, y,
+    x, channel]`.
     """
     # Neighbouring programs share their input cells, which then stay in L2.
     ACROSS: tl.constexpr = (FILTERS + BLOCK_N - 1) // BLOCK_N
@@ -131,14 +132,38 @@ def conv(
     )
     if COARSE_CHANNELS > 0:  # An upsampled map, read by index and never written out.
         total = _gather_products(
-            total, coarse, weights, line // 2, 0 * m, column // 2, live, filters, height // 2, width // 2,
-            COARSE_CHANNELS, COARSE_PITCH, 1, BLOCK_K,
-        )  # fmt: skip
+            total,
+            coarse,
+            weights,
+            line // 2,
+            0 * m,
+            column // 2,
+            live,
+            filters,
+            height // 2,
+            width // 2,
+            COARSE_CHANNELS,
+            COARSE_PITCH,
+            1,
+            BLOCK_K,
+        )
     row = line % height
     total = _gather_products(
-        total, x, weights + COARSE_CHANNELS, (line - row) * STRIDE, row * STRIDE - PAD, column * STRIDE - PAD,
-        live, filters, height * STRIDE, width * STRIDE, CHANNELS, PITCH, SIZE, BLOCK_K,
-    )  # fmt: skip
+        total,
+        x,
+        weights + COARSE_CHANNELS,
+        (line - row) * STRIDE,
+        row * STRIDE - PAD,
+        column * STRIDE - PAD,
+        live,
+        filters,
+        height * STRIDE,
+        width * STRIDE,
+        CHANNELS,
+        PITCH,
+        SIZE,
+        BLOCK_K,
+    )
 
     y = total.to(tl.float32)
     if gain is not None:

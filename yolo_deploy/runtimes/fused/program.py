@@ -52,7 +52,8 @@ class Program:
         heads = output_convs(graph, info)
         if heads is None or info.head is None:
             raise UnavailableError(
-                "the fused runtime needs yolo-deploy's fast or yolov5 layout, with a convolutional head"
+                "the fused runtime needs yolo-deploy's fast or yolov5 layout, with a "
+                "convolutional head"
             )
         if (
             info.head.scoring != "sigmoid"
@@ -118,13 +119,13 @@ class Program:
             for root in [root for root in buffers if last_use[root] == at]:
                 del buffers[root]
         first_row, block = 0, 64 if self.native else 1024
-        for name, level, constants in zip(
+        for name, level, tensors in zip(
             layers.features, self.head.levels, self._heads, strict=True
         ):
             x = view(name)
             cells = x.shape[1] * x.shape[2]
-            arguments = dict(
-                constants,
+            arguments: dict[str, Any] = dict(
+                tensors,
                 x=x,
                 threshold=threshold,
                 rows=rows,
@@ -212,7 +213,7 @@ class Program:
 
     def _pool(self, step: Pool, view: Callable[[str], Tensor]) -> Launch:
         x, out, block = view(step.source), view(step.output), 16 if self.native else 1024
-        arguments = _extent(out) | dict(
+        arguments: dict[str, Any] = _extent(out) | dict(
             x=x,
             out=out,
             CHANNELS=x.shape[3],

@@ -128,7 +128,8 @@ class TensorRT(Runtime):
         packed = (3 * frame.shape[1], 3, 1)
         if interface is None or tuple(interface.get("strides") or packed) != packed:
             raise InputError(
-                "the tensorrt runtime takes GPU frames that are contiguous and have __cuda_array_interface__"
+                "the tensorrt runtime takes GPU frames that are contiguous and have "
+                "__cuda_array_interface__"
             )
         self._cuda.call("cuStreamSynchronize", interface.get("stream") or 0)
         return int(interface["data"][0])
@@ -162,7 +163,10 @@ def _main_output(engine: Engine, binding: Binding) -> str:
 def _describe(
     engine: Engine, properties: dict[str, Any], label: str, layout: Layout | None
 ) -> ModelInfo:
-    """Another tool's plan. It runs at the size that it was tuned for, which every profile allows."""
+    """Another tool's plan.
+
+    It runs at the size that it was tuned for, which every profile allows.
+    """
     dtype = engine.dtypes[engine.inputs[0]]
     if len(engine.inputs) > 1 or dtype == np.uint8:
         raise InputError(f"{label} needs its description, {label}.json, beside it")

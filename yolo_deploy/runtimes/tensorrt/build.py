@@ -34,8 +34,10 @@ def parse_arch(text: str) -> int:
         raise InputError(f"--gpu-arch {text!r} is not an architecture such as sm86")
     if (sm := int(match[1] + match[2])) not in RTX_TARGETS:
         raise InputError(
-            f"without a GPU, engines can be built only for {', '.join(f'sm{t}' for t in RTX_TARGETS)}. "
-            f"For sm{sm}, export to ONNX here, then run this on the device, which needs no PyTorch: "
+            "without a GPU, engines can be built only for "
+            f"{', '.join(f'sm{t}' for t in RTX_TARGETS)}. "
+            f"For sm{sm}, export to ONNX here, then run this on "
+            "the device, which needs no PyTorch: "
             "yolo-deploy export MODEL.onnx --fmt trt"
         )
     return sm
@@ -49,7 +51,8 @@ def engine_graph(graph: Graph, info: ModelInfo) -> Graph:
         )
     if info.probe and info.probe.target != "tensorrt":
         raise UnavailableError(
-            f"this INT8 model was made for {info.probe.target}, whose uint8 QuantizeLinear TensorRT "
+            f"this INT8 model was made for {info.probe.target}, "
+            "whose uint8 QuantizeLinear TensorRT "
             "cannot take; export the float model with --fmt trt --precision int8"
         )
     graph = graph.copy()

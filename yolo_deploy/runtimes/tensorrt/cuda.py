@@ -44,7 +44,8 @@ class Cuda:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Contexts belong to threads, so each call brings its own and then restores the caller's."""
+        """Contexts belong to threads, so each call brings its own and then restores the
+        caller's."""
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -85,7 +86,9 @@ class Buffer:
         self._host = int(cuda.call("cuMemHostAlloc", size, 0))
 
     def view(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return np.ndarray(shape, dtype, (ctypes.c_uint8 * self.size).from_address(self._host))
+        return np.ndarray(
+            shape, dtype, memoryview((ctypes.c_uint8 * self.size).from_address(self._host))
+        )
 
     def upload(self, size: int) -> None:
         self._cuda.call("cuMemcpyHtoDAsync", self.address, self._host, size, self._cuda.stream)

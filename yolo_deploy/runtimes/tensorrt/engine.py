@@ -40,7 +40,7 @@ class Engine:
         self._engine = library.checked(
             self._runtime.deserialize_cuda_engine(plan), "load the engine"
         )
-        names = [
+        names: list[str] = [
             self._engine.get_tensor_name(index=at) for at in range(self._engine.num_io_tensors)
         ]
         self.inputs = [

@@ -47,7 +47,8 @@ def find_library(flavour: str | None = None) -> Library:
             return _load(option)
     extras = {None: "[tensorrt] or [tensorrt-rtx]", STANDARD: "[tensorrt]", RTX: "[tensorrt-rtx]"}
     raise UnavailableError(
-        f"{flavour or STANDARD} is not installed: install yolo-deploy with its {extras.get(flavour)} extra"
+        f"{flavour or STANDARD} is not installed: install yolo-deploy with its "
+        f"{extras.get(flavour)} extra"
     )
 
 

@@ -46,7 +46,8 @@ def load(source: Source, request: Request) -> Runtime:
             else "elsewhere"
         )
         raise UnavailableError(
-            f"{source.label} was built {origin}, and this is {library} on {machine.gpus()[request.gpu]}. "
+            f"{source.label} was built {origin}, and this is {library} on "
+            f"{machine.gpus()[request.gpu]}. "
             f"Build it again here: yolo-deploy export MODEL.onnx --fmt trt ({error})"
         ) from None
 

@@ -57,13 +57,14 @@ class _BestAnchorLoss(Loss):
             last = Assigned(places, rows).last_claims()
             found = self.positives(logits, level, Assigned(places[last], rows[last]), targets)
             background = self._background(raw, logits.detach(), level, batch)
-            background[found.index] = False
+            background[found.places] = False
             yield level, logits, found, background
 
     def regression(
         self, found: Positives, level: Level, batch: Batch
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The wanted sigmoid of the centre, the squared error of the log size, and each box's weight."""
+        """The wanted sigmoid of the centre, the squared error of the log size, and each
+        box's weight."""
         inside = found.truths[:, :2] / level.stride - found.cells_xy
         centres = (inside + (level.scale_xy - 1) / 2) / level.scale_xy
         size_error = (
@@ -98,7 +99,7 @@ class RegionLoss(_BestAnchorLoss):
                 strays = (logits[..., :2].sigmoid() - 0.5).square().sum(-1) + logits[
                     ..., 2:4
                 ].square().sum(-1)
-                box = box + PRIOR_SCALE * (strays.sum() - strays[found.index].sum())
+                box = box + PRIOR_SCALE * (strays.sum() - strays[found.places].sum())
             fit = overlap(found.boxes, found.truths).detach()
             objectness = OBJECT_SCALE * (found.logits[:, 4].sigmoid() - fit).square().sum()
             objectness = objectness + (logits[..., 4].sigmoid().square() * background).sum()
@@ -138,7 +139,7 @@ class AnchorLoss(_BestAnchorLoss):
                 )
                 box = (weight * (centre_error + size_error / 2)).sum()
             wanted = torch.zeros_like(logits[..., 4])
-            wanted[found.index] = 1
+            wanted[found.places] = 1
             errors = self.cross_entropy(logits[..., 4], wanted, hyper.obj_pw)
             classes = self.cross_entropy(
                 found.logits[:, 5:], self.smoothed(found.class_ids), hyper.cls_pw

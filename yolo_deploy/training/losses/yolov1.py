@@ -25,7 +25,7 @@ class GridLoss(Loss):
         )
 
         # Of a cell's predictors, the one that overlaps the object most is responsible for it.
-        image, _, row, column = found.index
+        image, _, row, column = found.places
         rivals = values[image, :, row, column]
         boxes = decode_boxes(
             rivals[..., :4], found.cells_xy[:, None], found.anchors_wh[:, None], level, self.head

@@ -49,7 +49,7 @@ class Yolov5Loss(Loss):
                 fit = overlap(found.boxes, found.truths, hyper.box_loss)
                 box = box + (1 - fit).mean()
                 last = upload(assigned.last_claims(), raw)
-                wanted[tuple(axis[last] for axis in found.index)] = fit.detach()[last].clamp(min=0)
+                wanted[tuple(axis[last] for axis in found.places)] = fit.detach()[last].clamp(min=0)
                 if self.info.classes > 1:
                     labels = self.smoothed(found.class_ids)
                     classes = (

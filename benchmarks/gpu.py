@@ -1,0 +1,142 @@
+"""Everything that needs a GPU, in one run: the GPU tests, then `fused` beside its peers.
+
+Seeded weights, 640x640, milliseconds per batch. Each contender compiles in a process of its own,
+all at once, and then they are timed one at a time. `--tune` times tile shapes first.
+"""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record
+from benchmarks.int8 import score
+from yolo_deploy import Detector
+from yolo_deploy.benchmarks.eager import eager
+from yolo_deploy.benchmarks.latency import frames_from, timing_source
+from yolo_deploy.benchmarks.timing import race
+from yolo_deploy.core import machine
+from yolo_deploy.exporters.int8.calibration import calibrate
+from yolo_deploy.exporters.int8.placement import Placement
+from yolo_deploy.graph.precision import to_half
+from yolo_deploy.models.decode import decode
+from yolo_deploy.models.fuse import fused
+from yolo_deploy.runtimes.source import Source
+
+CASES = (("yolov5n", 1), ("yolov5n", 32), ("yolov5s", 1), ("yolov5s", 32), ("yolov5l", 32))
+KINDS = ("eager", "torch", "torch.compile", "fused")
+TESTS = "tests/test_fused.py", "tests/test_tensorrt.py", "tests/test_detector.py::test_conformance"
+
+
+def compiled(source: Source, batch: int) -> Callable[[], object]:
+    """Full graph, frozen, channels-last, under a CUDA graph."""
+    model = source.model
+    assert model is not None
+    network = fused(model.network).to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    images = torch.rand(batch, 3, 640, 640, device="cuda").to(
+        torch.float16, memory_format=torch.channels_last
+    )
+    step = torch.compile(
+        lambda x: decode(network(x), model.head), fullgraph=True, options={"freezing": True}
+    )
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        for _ in range(3):
+            step(images)
+        with torch.cuda.graph(graph):
+            rows = step(images)
+
+    def once(_keep_alive: object = (step, images)) -> object:
+        graph.replay()
+        return rows[0, 0, 0].item()
+
+    return once
+
+
+def contender(name: str, batch: int, kind: str) -> Callable[[], object]:
+    source, images = timing_source(name), np.stack([frames_from(None, (640, 640))[0]] * batch)
+    assert source.model is not None
+    if kind == "eager":
+        return eager(source.model, "cuda", batch, 640)
+    if kind == "torch.compile":
+        return compiled(source, batch)
+    if kind == "whole call, 720p":
+        detector, frames = (
+            Detector(source, "fused", "cuda"),
+            [frames_from(None)[0].copy() for _ in range(batch)],
+        )
+        return lambda: detector.batch(frames)
+    if kind == "fused int8":
+        graph, info = source.graph("fp32")
+        graph = (placement := Placement(graph, "tensorrt")).apply(
+            calibrate(placement, [images[:1]])
+        )
+        graph.opsets[""] = 19
+        to_half(graph)
+        source = Source(name, stored=(graph, replace(info, precision="int8")))
+    return Detector(source, kind.split()[0], "cuda").pipeline.runtime.network_only(
+        images, 0.25, False
+    )
+
+
+def timed(job: tuple[str, int, str], ready: Any, alone: Any) -> float:
+    try:
+        (call := contender(*job))()
+    finally:
+        ready.wait()
+    with alone:
+        return race({"": call}, 1.0)[""].p50
+
+
+def main() -> int:
+    if not machine.gpus():
+        sys.exit("this needs an NVIDIA GPU")
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-n", "8", *TESTS], cwd=ROOT, check=False
+    )
+    os.environ["YOLO_DEPLOY_TUNE"] = str(int("--tune" in sys.argv))
+    jobs = [(name, batch, kind) for name, batch in CASES for kind in KINDS]
+    jobs += [
+        ("yolov5s", 32, "fused int8"),
+        ("yolov5n", 1, "whole call, 720p"),
+        ("yolov5n", 32, "whole call, 720p"),
+    ]
+    for job in (job for job in jobs if "--tune" in sys.argv and "fused" in job[2]):
+        contender(*job)  # Tuning times the GPU, so it cannot share it.
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as shared, ProcessPoolExecutor(len(jobs), context) as pool:
+        ready, alone = shared.Barrier(len(jobs)), shared.Lock()
+        futures = {job: pool.submit(timed, job, ready, alone) for job in jobs}
+        rows: dict[tuple[str, int], Row] = {
+            case: {"Model": case[0], "Batch": case[1]} for case in CASES
+        }
+        for (name, batch, kind), future in futures.items():
+            rows[name, batch][kind] = (
+                f"failed: {future.exception()}"[:200] if future.exception() else future.result()
+            )
+    record("gpu", list(rows.values()))
+    if YOLOV5N.is_file():
+        settings = ("torch", "fp32"), ("fused", "fp16")
+        scores = {
+            s: score(Source.open(YOLOV5N), DATA / "coco-val", s[0], device="cuda", precision=s[1])
+            for s in settings
+        }
+        record(
+            "gpu-accuracy",
+            [
+                {"yolov5n": " ".join(s), "mAP50-95": round(100 * r.matches.map, 2)}
+                for s, r in scores.items()
+            ],
+        )
+    return int(tests.returncode != 0 or any(future.exception() for future in futures.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
