@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import cv2
@@ -17,11 +17,15 @@ import psutil
 from benchmarks.common import DATA, OURS, ROOT, YOLOV5N, Row, photograph, record, run, scratch
 from yolo_deploy import Detector
 from yolo_deploy.core import catalog
+from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.boxes import areas, intersections, iou
 from yolo_deploy.core.images import as_bgr
 from yolo_deploy.data.datasets import open_dataset
+from yolo_deploy.data.metrics import Truth
+from yolo_deploy.data.samples import Sample
 
 OVERLOAD_SECONDS = 15
+CORNERS = [(at % 8 * 480, at // 8 * 360) for at in range(48)]
 
 
 def soak(_: Path) -> None:
@@ -137,53 +141,63 @@ def overload(folder: Path) -> None:
             server.kill()
 
 
-def tiles(_: Path) -> None:
-    """Mosaics of 8 by 6 pictures, each 480x360, so that tile edges fall anywhere."""
-    samples, tallies = (
-        open_dataset(DATA / "coco-val").everything()[:240],
-        {False: Counter[str](), True: Counter[str]()},
-    )
-    detectors = {tile: Detector(YOLOV5N, tile=tile, max_det=3000) for tile in tallies}
-    for first in range(0, len(samples), 48):
-        mosaic, boxes, class_ids = np.empty((2160, 3840, 3), np.uint8), [], []
-        for at, sample in enumerate(samples[first : first + 48]):
-            left, top = at % 8 * 480, at // 8 * 360
-            mosaic[top : top + 360, left : left + 480] = cv2.resize(as_bgr(sample.path), (480, 360))
-            boxes.append(
-                (
-                    sample.boxes_xyxy * np.tile(np.divide((480, 360), sample.size_wh), 2)
-                    + (left, top) * 2
-                )[~sample.ignored]
-            )
-            class_ids.append(sample.class_ids[~sample.ignored])
-        truth, labels = np.concatenate(boxes), np.concatenate(class_ids)
-        regions = np.array(
-            [views[0].region_xyxy for views in detectors[True].pipeline.viewer((3840, 2160))[1:]],
-            float,
+def mosaic_of(samples: list[Sample]) -> tuple[Array, Truth]:
+    """8 by 6 pictures, each 480x360, so that tile edges fall anywhere."""
+    mosaic, boxes = np.empty((2160, 3840, 3), np.uint8), []
+    for sample, (left, top) in zip(samples, CORNERS, strict=True):
+        mosaic[top : top + 360, left : left + 480] = cv2.resize(as_bgr(sample.path), (480, 360))
+        boxes.append(
+            sample.boxes_xyxy * np.tile(np.divide((480, 360), sample.size_wh), 2) + (left, top) * 2
         )
-        shares = intersections(truth, regions) / areas(truth)[:, None]
+    kept = ~np.concatenate([sample.ignored for sample in samples])
+    class_ids = np.concatenate([sample.class_ids for sample in samples])
+    return mosaic, Truth(np.concatenate(boxes)[kept], class_ids[kept], ~kept[kept])
+
+
+def tiles(_: Path) -> None:
+    samples = open_dataset(DATA / "coco-val").everything()
+    whole, tiled, single = (
+        Detector(YOLOV5N),
+        Detector(YOLOV5N, tile=True, max_det=3000),
+        Detector(YOLOV5N, size=480),
+    )
+    regions = np.array(
+        [views[0].region_xyxy for views in tiled.pipeline.viewer((3840, 2160))[1:]], float
+    )
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    for first in range(0, 240, 48):
+        mosaic, truth = mosaic_of(samples[first : first + 48])
+        shares = intersections(truth.xyxy, regions) / areas(truth.xyxy)[:, None]
         on_seam = ((shares > 0.05) & (shares < 0.95)).any(1)
-        for tile, tally in tallies.items():
-            found = detectors[tile](mosaic)
-            overlaps = iou(truth, found.xyxy.astype(float)) * (labels[:, None] == found.class_ids)
-            # Each detection belongs to the object that it overlaps most, even as a mere piece of
-            # it.
-            claims = np.bincount(overlaps.argmax(0)[overlaps.max(0) > 0.2], minlength=len(truth))
+        parts = single.batch(mosaic[top : top + 360, left : left + 480] for left, top in CORNERS)
+        results = {
+            title: (found.xyxy, found.class_ids)
+            for title, found in (("whole", whole(mosaic)), ("--tile", tiled(mosaic)))
+        }
+        results["each picture alone, so no seams"] = (
+            np.concatenate(
+                [part.xyxy + corner * 2 for part, corner in zip(parts, CORNERS, strict=True)]
+            ),
+            np.concatenate([part.class_ids for part in parts]),
+        )
+        for title, (boxes, class_ids) in results.items():
+            overlaps = iou(truth.xyxy, boxes.astype(float)) * (
+                truth.class_ids[:, None] == class_ids
+            )
+            # A detection belongs to the object that it overlaps most, even as a mere piece of it.
+            claims = np.bincount(overlaps.argmax(0)[overlaps.max(0) > 0.2], minlength=len(overlaps))
             for place, mask in (("on", on_seam), ("off", ~on_seam)):
-                tally.update(
+                tallies[title].update(
                     {place: int(mask.sum()), f"{place} doubled": int((claims[mask] > 1).sum())}
                 )
-            tally["found"] += int((overlaps.max(1, initial=0) > 0.5).sum())
+            tallies[title]["found"] += int((overlaps.max(1, initial=0) > 0.5).sum())
     rows = [
-        {
-            "Five 4K mosaics": "--tile" if tile else "whole",
-            "Recall": round(t["found"] / (t["on"] + t["off"]), 3),
-        }
+        {"Five 4K mosaics": title, "Recall": round(t["found"] / (t["on"] + t["off"]), 3)}
         | {
-            "Doubled on seams": f"{t['on doubled']} of {t['on']}",
-            "Doubled elsewhere": f"{t['off doubled']} of {t['off']}",
+            "Doubled, on a seam": f"{t['on doubled']} of {t['on']}",
+            "Doubled, elsewhere": f"{t['off doubled']} of {t['off']}",
         }
-        for tile, t in tallies.items()
+        for title, t in tallies.items()
     ]
     record("tiles", rows)
 

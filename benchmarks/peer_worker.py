@@ -53,6 +53,7 @@ def prepare(name: str, weights: str, folder: str) -> None:
     for height in (384, 640):
         upstream("export").run(weights=str(checkpoint), imgsz=(height, 640), include=("onnx",))
         exported = checkpoint.with_suffix(".onnx").rename(Path(folder, f"{name}_{height}.onnx"))
+        import_module("onnxslim").slim(str(exported), str(exported))
         subprocess.run(
             [Path(sys.executable).with_name("pnnx"), exported, "fp16=0"], check=True, cwd=folder
         )

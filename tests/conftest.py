@@ -14,6 +14,7 @@ DATA = Path(os.environ.get("YOLO_DEPLOY_TEST_DATA", ROOT.parent / "shared" / "da
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 if not machine.gpus():
     os.environ["TRITON_INTERPRET"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Spinning pools of parallel workers starve each other.

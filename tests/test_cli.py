@@ -84,6 +84,12 @@ def test_names_cannot_drive_the_terminal(cli, pictures):
     assert "\x1b" not in cli("detect", "demo", pictures, "--names", "names.txt").out
 
 
+def test_labels_survive_an_ascii_terminal(pictures, demo_onnx):
+    Path("names.txt").write_text("ä\nö\nü\nß\né\n", encoding="utf-8")
+    command = "-m", "yolo_deploy", "detect", demo_onnx, pictures, "--names", "names.txt"
+    assert r"\xf6" in python(*command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_a_missing_extra_is_named_in_one_line(cli, monkeypatch):
     Path("best.pt").touch()
     monkeypatch.setattr(extras, "installed", lambda module: module != "torch")

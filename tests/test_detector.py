@@ -119,6 +119,7 @@ def test_thresholds_filters_and_names(detector, demo_onnx):
         ({"classes": ["unicorn"]}, "unicorn"),
         ({"classes": [5]}, "no class 5"),
         ({"names": ["a"]}, "1 class names"),
+        ({"names": []}, "empty"),
         ({"runtime": "tflite"}, "tflite"),
         ({"runtime": "torch"}, "runs checkpoints"),
         ({"device": "tpu"}, "tpu"),
@@ -172,18 +173,25 @@ def test_tiles_find_small_objects_once(demo_onnx):
             for at, part in enumerate(parts)
         ]
     )
+    class_ids = np.concatenate([part.class_ids for part in parts])
+
+    def claims(found, boxes, classes):
+        return ((iou(boxes, found.xyxy) > 0.3) & (classes[:, None] == found.class_ids)).sum(1)
+
     whole, tiled = (
-        (iou(truth, Detector(demo_onnx, tile=tile)(image).xyxy) > 0.5).sum(1)
-        for tile in (False, 416)
+        claims(Detector(demo_onnx, tile=tile)(image), truth, class_ids) for tile in (False, 416)
+    )
+    seamless = np.concatenate(
+        [claims(Detector(demo_onnx)(part.image), *part[1:]) for part in parts]
     )
     assert (tiled > 0).mean() > max(0.9, (whole > 0).mean() + 0.2)
-    assert (tiled > 1).mean() < 0.05
+    assert (tiled > 1).mean() < (seamless > 1).mean() + 0.03
 
 
 def test_tta_finds_the_same_objects(detector, demo_onnx):
     plain, merged = detector(PICTURES[0]), Detector(demo_onnx, tta=True)(PICTURES[0])
     assert iou(scene(0).boxes_xyxy, merged.xyxy).max(1).min() > 0.6
-    assert len(merged) <= len(plain) + 2
+    assert iou(merged.xyxy[merged.scores > 0.5], scene(0).boxes_xyxy).max(1).min() > 0.5
     assert merged.scores[:5].sum() > plain.scores[:5].sum()
 
 

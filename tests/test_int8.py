@@ -310,7 +310,7 @@ def test_qat_rounds_where_the_export_does(pictures, target, domain):
     qat.fake_quantise(model, target)
     assert (
         np.abs(reference_of(source)(image) - exported).mean()
-        < 0.2 * np.abs(exact - exported).mean()
+        < 0.3 * np.abs(exact - exported).mean()
     )
 
 

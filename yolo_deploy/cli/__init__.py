@@ -1,5 +1,6 @@
 """The `yolo-deploy` command. Each module imports what it needs only when its command runs."""
 
+import io
 import logging
 import os
 import signal
@@ -63,6 +64,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a check failed, and 2 for bad input or usage."""
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # We report a bad picture ourselves.
     warnings.filterwarnings("ignore", module="PIL")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("yolo_deploy")
     logger.handlers, logger.level = [_Notes()], logging.INFO
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Files are closed as for Ctrl-C.

@@ -104,7 +104,7 @@ def val(
             thresholds = tuple(
                 chosen[at].threshold if at in chosen else kept for at, kept in enumerate(old)
             )
-            restamp.restamp(source, replace(info, thresholds=thresholds))
+            restamp.restamp(source, replace(source.described() or info, thresholds=thresholds))
     say(Table(header, rows, [f"Stored the thresholds in {source.label}."] * store))
     if summary["truncated_images"]:
         say(f"On {summary['truncated_images']} pictures, only the best candidates were looked at.")

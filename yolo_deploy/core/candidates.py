@@ -42,7 +42,7 @@ def from_best(rows: Array, count: int, conf: float) -> Candidates:
 def from_output(output: Array, layout: Layout, conf: float) -> Candidates:
     """From one image's slice of a graph's dense output."""
     if layout == "boxes":
-        rows = _finite(output[~(output[:, 4] <= conf)])
+        rows = _finite(output[~(output[:, 4] <= max(conf, 0))])
         return Candidates(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.int64))
     if layout == "yolov8":
         output = output.astype(np.float32, copy=False)

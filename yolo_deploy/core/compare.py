@@ -86,7 +86,11 @@ def score_table(found: Candidates, classes: int) -> Array:
 
 
 def nearest(
-    wanted: Candidates, among: Candidates, classes: int, most: int = _COMPARED
+    wanted: Candidates,
+    among: Candidates,
+    classes: int,
+    most: int = _COMPARED,
+    floor: float = -np.inf,
 ) -> Difference:
     """From each of the best `wanted` to its closest match.
 
@@ -94,6 +98,7 @@ def nearest(
     """
     scores, other_scores = score_table(wanted, classes), score_table(among, classes)
     best = np.argsort(-scores.max(1, initial=0))[:most]
+    best = best[~(scores[best].max(1, initial=0) <= floor)]
     if not len(among.xyxy):
         return Difference(np.full(len(best), np.inf), np.zeros(len(best)), np.ones(len(best)))
     class_ids, partners = scores[best].argmax(1), []
@@ -115,5 +120,8 @@ def nearest(
     )
 
 
-def both_ways(first: Candidates, second: Candidates, classes: int) -> Difference:
-    return Difference.joined([nearest(first, second, classes), nearest(second, first, classes)])
+def both_ways(
+    first: Candidates, second: Candidates, classes: int, floor: float = -np.inf
+) -> Difference:
+    pairs = (first, second), (second, first)
+    return Difference.joined([nearest(*pair, classes, floor=floor) for pair in pairs])

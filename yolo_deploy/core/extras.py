@@ -25,7 +25,10 @@ def require(extra: str, *modules: str) -> None:
 def import_onnxruntime() -> Any:
     # The variable is read during import; the API switch would come too late.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    return import_module("onnxruntime")
+    onnxruntime = import_module("onnxruntime")
+    if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # The app may have imported it before us.
+        onnxruntime.disable_telemetry_events()
+    return onnxruntime
 
 
 def import_openvino() -> Any:

@@ -32,8 +32,10 @@ def with_names(info: ModelInfo, names: Names | None) -> ModelInfo:
         names = read_names(Path(names))
     elif isinstance(names, Mapping):
         names = [names[index] for index in sorted(names)]
+    if not names:
+        raise InputError("the list of class names is empty")
     uncounted = info.family == "foreign" and info.classes == UNNAMED_CLASSES
-    classes = len(names) if uncounted and names else info.classes
+    classes = len(names) if uncounted else info.classes
     return replace(info, names=tuple(map(str, names)), classes=classes)
 
 

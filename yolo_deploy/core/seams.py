@@ -7,10 +7,11 @@ import numpy as np
 from yolo_deploy.core import nms
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.boxes import areas, intersections, iou
+from yolo_deploy.core.views import TILE_OVERLAP
 
 _EDGE_SHARE = 0.01
 """A box that ends within this share of a tile's side from its inner edge may be cut off."""
-_CONTAINED = 0.7
+_CONTAINED = 0.5
 
 
 def merge_tiles(
@@ -42,6 +43,10 @@ def merge_tiles(
 
     # Larger pieces first, so that each piece is offered to the one that best covers the object.
     order = np.lexsort((np.where(cut, -areas(boxes), -scores), cut))
+    # An object that fits in the overlap was seen whole by some tile, and in far more detail.
+    overlap_wh = TILE_OVERLAP * np.subtract(regions_xyxy[1][2:], regions_xyxy[1][:2])
+    small = (boxes[:, 2:] - boxes[:, :2] < overlap_wh).all(1)
+    order = order[~small[order] | (order >= len(found[0][1]))]
     kept = nms.greedy(order, clash, len(order))
     pieces, absorbed = kept[cut[kept]], np.zeros(len(boxes), bool)
     for at, piece in enumerate(pieces):

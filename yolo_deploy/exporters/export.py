@@ -12,7 +12,7 @@ import onnx
 from yolo_deploy.core import machine
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError, UnavailableError
-from yolo_deploy.core.extras import import_openvino, require
+from yolo_deploy.core.extras import import_onnxruntime, import_openvino, require
 from yolo_deploy.core.geometry import InputSize
 from yolo_deploy.core.images import as_bgr
 from yolo_deploy.core.metadata import METADATA_KEY, EngineInfo, ModelInfo
@@ -139,6 +139,7 @@ def _float_graph(source: Source, options: ExportOptions) -> tuple[Graph, ModelIn
         )
     if source.model:
         require("export", "onnxsim")
+        import_onnxruntime()  # Quietly, before onnxsim does it.
         import onnxsim
 
         from yolo_deploy.graph.from_torch import trunk_graph

@@ -21,6 +21,9 @@ from yolo_deploy.graph.session import input_dtype, open_session
 from yolo_deploy.runtimes.base import Runtime, padded_to
 from yolo_deploy.runtimes.source import Source
 
+_EVERY_ROW = -1.0
+"""A threshold of zero would lose the rows whose objectness has rounded to it."""
+
 Dense = Callable[[Array], Array]
 """From one padded BGR picture `[H, W, 3]` to its dense output."""
 
@@ -84,8 +87,8 @@ def verify(
     select = make_selection(replace(info, thresholds=()), None, None, None, 300, None, False, False)
     for image in images:
         rows = reference(image)
-        expected = from_output(rows, layout, 0.0)
-        found = runtime.run(image[None], 0.0)[0]
+        expected = from_output(rows, layout, _EVERY_ROW)
+        found = runtime.run(image[None], _EVERY_ROW)[0]
         if stored and layout in ("fast", "yolov5"):
             ours = stored(image)
             if ours.shape != rows.shape:

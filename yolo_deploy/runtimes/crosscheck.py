@@ -15,6 +15,9 @@ from yolo_deploy.runtimes.base import Request
 from yolo_deploy.runtimes.onnxruntime import OnnxCpu
 from yolo_deploy.runtimes.source import Source
 
+_FAINTEST = 1e-6
+"""Fainter scores round to ties, of which a best-K list may hold any."""
+
 
 def scenes(count: int, size_wh: tuple[int, int]) -> Array:
     return np.stack([scene(seed, size_wh).image for seed in range(count)])
@@ -31,7 +34,8 @@ def crosscheck(
     plain = OnnxCpu(Source(what, stored=(graph, info)), Request(None, info.precision, cores()))
     pairs = (pair for batch in batches for pair in zip(batch, run(batch), strict=True))
     parts = [
-        both_ways(plain.run(image[None], 0.0)[0], found, info.classes) for image, found in pairs
+        both_ways(plain.run(image[None], 0.0)[0], found, info.classes, _FAINTEST)
+        for image, found in pairs
     ]
     difference = Difference.joined(parts)
     difference.require(info.precision, f"{what} does not match its ONNX graph")

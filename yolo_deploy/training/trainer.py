@@ -98,10 +98,10 @@ class Trainer:
         with run_folder.claimed(self.folder) if cluster.leads else nullcontext(), steady:
             self._save()
             steps, epochs = self.batches.steps, progress.settings.epochs
-            keys = [
+            keys = (
                 divmod(at, steps)
                 for at in range(progress.epoch * steps + progress.step, epochs * steps)
-            ]
+            )
             batches = iter(self._loader(keys))
             while not progress.finished:
                 row = self._epoch(batches)
@@ -119,7 +119,7 @@ class Trainer:
                 )
         return progress
 
-    def _loader(self, keys: list[tuple[int, int]]) -> Iterable[Batch]:
+    def _loader(self, keys: Iterable[tuple[int, int]]) -> Iterable[Batch]:
         """On a CPU the network needs every core, and a batch costs a tenth of a step."""
         on_gpu = self.cluster.device.type == "cuda"
         workers = min(16, max(1, cores() // min(self.cluster.processes, 8) - 1)) if on_gpu else 0

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -20,6 +20,7 @@ from yolo_deploy.core.candidates import Candidates, from_rows
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.files import cache_dir, write_file
 from yolo_deploy.core.geometry import PAD_GREY, Placement
+from yolo_deploy.core.parallel import chunks
 from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime
 from yolo_deploy.runtimes.crosscheck import crosscheck, scenes
 from yolo_deploy.runtimes.fused import map_kernels, tiles
@@ -68,7 +69,7 @@ class Fused(PlannedRuntime):
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         rows, counts = self._outputs(images)
         launches = partial(self.program.launches, images, threshold, rows, counts)
-        chosen = self._choose_tiles(list(launches()))
+        chosen = self._choose_tiles(launches)
 
         def step() -> tuple[Tensor, Tensor]:
             counts.zero_()
@@ -94,7 +95,7 @@ class Fused(PlannedRuntime):
         """For profiling: every launch, with buffers of its own."""
         threshold = torch.full((1,), conf, device=self.device)
         launches = list(self.program.launches(images, threshold, *self._outputs(images)))
-        chosen = self._choose_tiles(launches)
+        chosen = self._choose_tiles(lambda: launches)
         return [launch.tiled(chosen) for launch in launches]
 
     def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,35 +107,25 @@ class Fused(PlannedRuntime):
             batch, dtype=torch.int32, device=self.device
         )
 
-    def _choose_tiles(self, launches: list[Launch]) -> dict[Problem, Tile]:
-        convs = {launch.problem: launch for launch in launches if launch.problem}
+    def _choose_tiles(self, launches: Callable[[], Iterable[Launch]]) -> dict[Problem, Tile]:
+        """Also compiles. Launches hold their buffers, so only a few are alive at a time."""
+        problems = [launch.problem for launch in launches() if launch.problem]
         if not self.on_gpu:
-            return {problem: tiles.for_interpreter(problem) for problem in convs}
-        if os.environ.get("YOLO_DEPLOY_TUNE") == "1":
-            new = {
-                problem: launch
-                for problem, launch in convs.items()
-                if not self._tuner.known(problem)
-            }
-            self._compile(
-                launch.tiled({problem: tile})
-                for problem, launch in new.items()
-                for tile in tiles.options(problem)
-            )
-            for problem, launch in new.items():
+            return {problem: tiles.for_interpreter(problem) for problem in problems}
+        for launch in launches() if os.environ.get("YOLO_DEPLOY_TUNE") == "1" else ():
+            if (problem := launch.problem) and not self._tuner.known(problem):
+                self._compile([launch.tiled({problem: tile}) for tile in tiles.options(problem)])
                 self._tuner.tune(problem, partial(_milliseconds, launch, problem))
         processors = torch.cuda.get_device_properties(self.device).multi_processor_count
-        chosen = {
-            problem: self._tuner.known(problem) or tiles.by_rule(problem, processors)
-            for problem in convs
-        }
-        self._compile(launch.tiled(chosen) for launch in launches)
+        chosen = {p: self._tuner.known(p) or tiles.by_rule(p, processors) for p in problems}
+        for some in chunks(launches(), self.request.threads):
+            self._compile([launch.tiled(chosen) for launch in some])
         return chosen
 
-    def _compile(self, launches: Iterable[Launch]) -> None:
+    def _compile(self, launches: list[Launch]) -> None:
         def compile_one(launch: Launch) -> None:
             with torch.cuda.device(self.device):
-                launch.kernel.warmup(grid=launch.grid, **launch.arguments)
+                launch.compile()
 
         with ThreadPoolExecutor(self.request.threads) as pool:
             list(pool.map(compile_one, launches))

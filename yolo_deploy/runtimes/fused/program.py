@@ -41,6 +41,9 @@ class Launch:
             arguments=self.arguments | sizes | {"num_warps": tile.warps, "num_stages": tile.stages},
         )
 
+    def compile(self) -> Any:
+        return self.kernel.warmup(grid=self.grid, **self.arguments)
+
     def __call__(self) -> None:
         self.kernel[self.grid](**self.arguments)
 
@@ -193,19 +196,19 @@ class Program:
                 arguments[f"{key}_scale"] = scales.get(name or "", 1.0)
         (filters, depth, size, _), channels = step.weight.shape, arguments["x"].shape[3]
         approximate = step.activation == "silu" and self.native and self.dtype == torch.float16
-        arguments |= _extent(arguments["out"]) | dict(
-            slope=float(step.slope),
-            branch_scale=step.branch_scale or 1.0,
-            ROUND_BRANCH=step.branch_scale > 0,
-            CHANNELS=channels,
-            COARSE_CHANNELS=depth - channels,
-            FILTERS=filters,
-            SPLIT=step.outputs[0][1],
-            SIZE=size,
-            STRIDE=step.stride,
-            PAD=step.pad,
-            ACTIVATION="silu_approx" if approximate else step.activation,
-        )
+        arguments |= _extent(arguments["out"]) | {
+            "slope": float(step.slope),
+            "branch_scale": step.branch_scale or 1.0,
+            "ROUND_BRANCH": step.branch_scale > 0,
+            "CHANNELS": channels,
+            "COARSE_CHANNELS": depth - channels,
+            "FILTERS": filters,
+            "SPLIT": step.outputs[0][1],
+            "SIZE": size,
+            "STRIDE": step.stride,
+            "PAD": step.pad,
+            "ACTIVATION": "silu_approx" if approximate else step.activation,
+        }
         problem = Problem(
             arguments["cells"], filters, channels, size, constants["weight"].element_size()
         )
@@ -213,19 +216,19 @@ class Program:
 
     def _pool(self, step: Pool, view: Callable[[str], Tensor]) -> Launch:
         x, out, block = view(step.source), view(step.output), 16 if self.native else 1024
-        arguments: dict[str, Any] = _extent(out) | dict(
-            x=x,
-            out=out,
-            CHANNELS=x.shape[3],
-            PITCH=x.stride(2),
-            OUT_PITCH=out.stride(2),
-            SIZE=step.size,
-            STRIDE=step.stride,
-            PAD=step.pad,
-            UP=step.up,
-            BLOCK_M=block,
-            BLOCK_N=64,
-        )
+        arguments: dict[str, Any] = _extent(out) | {
+            "x": x,
+            "out": out,
+            "CHANNELS": x.shape[3],
+            "PITCH": x.stride(2),
+            "OUT_PITCH": out.stride(2),
+            "SIZE": step.size,
+            "STRIDE": step.stride,
+            "PAD": step.pad,
+            "UP": step.up,
+            "BLOCK_M": block,
+            "BLOCK_N": 64,
+        }
         return Launch(
             map_kernels.pool, (-(-arguments["cells"] // block), -(-x.shape[3] // 64)), arguments
         )
