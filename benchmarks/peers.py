@@ -8,19 +8,22 @@ import re
 import subprocess
 import sys
 import time
+import timeit
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks.common import DATA, PEER_WORKER, YOLOV5N, Row, photograph, record, run, scratch
 from yolo_deploy import Detector
 from yolo_deploy.benchmarks.latency import timing_source
-from yolo_deploy.benchmarks.timing import Timing, take_turn
+from yolo_deploy.benchmarks.timing import Timing
 from yolo_deploy.core.images import write_picture
 from yolo_deploy.runtimes.source import Source
 
-ROUNDS = 8
+ROUNDS = 5
 Entry = tuple[str, str, Path, int]
 """A title, the worker's kind, the model and the input's height."""
 _THEIR_PARTS = {
@@ -79,6 +82,11 @@ def yolov5_entries(name: str, folder: Path) -> tuple[Source, list[Entry]]:
     return source, entries
 
 
+def burst(call: Callable[[], object]) -> list[float]:
+    """As the peers' worker does it: four calls, of which the first only warms the caches."""
+    return [1000 * timeit.timeit(call, number=1) for _ in range(4)][1:]
+
+
 def compare(name: str, folder: Path) -> list[Row]:
     if name == "yolov4-tiny":
         weights = DATA / "weights" / "darknet" / "yolov4-tiny.weights"
@@ -92,27 +100,22 @@ def compare(name: str, folder: Path) -> list[Row]:
         found, heights = {ours: len(detector(frame))}, {ours: 416 if name == "yolov4-tiny" else 384}
         for title, kind, model, heights[title] in entries:
             command = [*PEER_WORKER, "serve", kind, str(model), str(picture), str(heights[title])]
-            log = stack.enter_context((folder / "peer.log").open("w"))
-            worker = stack.enter_context(
-                subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    text=True,
-                    cwd=folder,
-                )
-            )
+            log = stack.enter_context((folder / f"{len(workers)}.log").open("w"))
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            worker = subprocess.Popen(command, **pipes, stderr=log, text=True, cwd=folder)
+            stack.enter_context(worker)
             assert worker.stdin and worker.stdout  # noqa: PT018
-            if not (ready := worker.stdout.readline()):
-                sys.exit(f"{title} did not start:\n{(folder / 'peer.log').read_text()[-2000:]}")
-            found[title], workers[title] = int(ready), (worker.stdin, worker.stdout)
+            workers[title] = worker.stdin, worker.stdout
+        for at, (title, (_, answer)) in enumerate(workers.items()):
+            if not (ready := answer.readline()):
+                sys.exit(f"{title} did not start:\n{(folder / f'{at}.log').read_text()[-2000:]}")
+            found[title] = int(ready)
         times: dict[str, list[float]] = {title: [] for title in found}
         for _ in range(ROUNDS):
             for at, (title, (ask, answer)) in enumerate(workers.items()):
                 if at % 4 == 0:
                     time.sleep(0.1)
-                    times[ours] += take_turn(lambda: detector(frame))
+                    times[ours] += burst(lambda: detector(frame))
                 time.sleep(0.1)  # Until the previous peer's threads have stopped spinning.
                 print(file=ask, flush=True)
                 times[title] += json.loads(answer.readline())

@@ -21,7 +21,7 @@ from yolo_deploy.data.datasets import open_dataset
 from yolo_deploy.data.samples import Sample
 
 VIDEO = DATA / "media" / "car-detection.mp4"
-TIMED_EPOCHS = 4
+TIMED_EPOCHS = 3
 
 
 def upstream(program: str, folder: Path, **options: object) -> Cost:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -117,10 +118,11 @@ def test_the_ray_job_survives_a_killed_worker(demo_onnx):
     with subprocess.Popen([*isolated, f"ip link set lo up && exec {command}"]) as job:
 
         def worker():
-            family = psutil.Process(job.pid).children(recursive=True)
-            return next(
-                (p for p in family if p.is_running() and "MapWorker" in " ".join(p.cmdline())), None
-            )
+            for process in psutil.Process(job.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if "MapWorker" in " ".join(process.cmdline()):
+                        return process
+            return None
 
         try:
             wait_until(lambda: list(Path().glob("out/*.parquet")), 300)

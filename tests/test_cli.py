@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from yolo_deploy import Detector
 from yolo_deploy.benchmarks import report, table
 from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import extras, machine
+from yolo_deploy.core.files import write_file
 from yolo_deploy.core.images import as_bgr, write_picture
 from yolo_deploy.data.scenes import scene
 
@@ -88,6 +90,17 @@ def test_labels_survive_an_ascii_terminal(pictures, demo_onnx):
     Path("names.txt").write_text("ä\nö\nü\nß\né\n", encoding="utf-8")
     command = "-m", "yolo_deploy", "detect", demo_onnx, pictures, "--names", "names.txt"
     assert r"\xf6" in python(*command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+
+
+def test_results_go_through_links_and_into_pipes():
+    Path("link").symlink_to("target")
+    write_file(Path("link"), "a")
+    assert (Path("link").is_symlink(), Path("target").read_text()) == (True, "a")
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(Path("pipe").read_text)
+        write_file(Path("pipe"), "b")
+        assert received.result() == "b"
 
 
 def test_a_missing_extra_is_named_in_one_line(cli, monkeypatch):

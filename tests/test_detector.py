@@ -162,6 +162,25 @@ def test_auto_races_once_and_remembers(demo_onnx, fresh_cache, monkeypatch):
         assert Detector(demo_onnx, device="cpu").runtime == winner
 
 
+def test_auto_passes_over_a_gpu_runtime_that_fails_at_its_first_run(demo_onnx, monkeypatch, caplog):
+    def load(name, source, request):
+        runtime = OnnxCpu(source, request)
+        runtime.name = name
+        if name != "torch":
+            runtime.infer = lambda *_: open("no C compiler")  # noqa: PTH123, SIM115
+        return runtime
+
+    monkeypatch.setattr(machine, "gpus", lambda: (machine.Gpu("Any", 86),))
+    monkeypatch.setattr(selection, "_load", load)
+    assert Detector(demo_onnx).runtime == "torch"
+    assert "fused runtime failed" in caplog.text
+
+
+def test_a_size_off_the_stride_is_refused_before_any_race(demo_onnx):
+    with pytest.raises(InputError, match="try 128x128"):
+        Detector(demo_onnx, size="100x100")
+
+
 def test_tiles_find_small_objects_once(demo_onnx):
     parts = [scene(seed) for seed in range(16)]
     image = np.vstack(

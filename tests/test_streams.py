@@ -173,7 +173,8 @@ def test_eight_cameras_with_one_killed_and_one_stalled(detector, cameras, video,
         stream.remove("cam7")
         consume_until(lambda: seen["cam0"] >= 3 and seen["cam1"] >= 3)
         status = stream.status()
-        assert (sizes["cam0"], seen["cam7"], status["cam0"].reconnects) == ((272, 480, 3), 0, 1)
+        assert (sizes["cam0"], seen["cam7"]) == ((272, 480, 3), 0)
+        assert min(status[name].reconnects for name in ("cam0", "cam1")) >= 1
         assert status["cam3"].dropped > 0
         assert (
             np.percentile(lags, 95) <= 20

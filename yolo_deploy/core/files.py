@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,7 @@ def read_yaml(path: Path, loader: Any = yaml.SafeLoader) -> dict[str, Any]:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""
+    path = path.resolve()  # A link stays a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{secrets.token_hex(6)}.part{path.suffix}")
     try:
@@ -75,5 +76,8 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_file(path: Path, content: bytes | str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+    device = (
+        path.exists() and not path.is_file()
+    )  # Such as /dev/stdout, which must not be replaced.
+    with nullcontext(path) if device else atomic(path) as target:
+        target.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -58,23 +58,16 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
             dense = dense_of(*candidate.graph(opened.info.precision), what) if stored else None
             lines = verify(reference, dense, opened, images)
         kind = "of your" if options.data else "generated"
-        say(
-            "\n  ".join(
-                [f"Verified {what} against {origin} on {len(images)} {kind} pictures:", *lines]
-            )
-        )
+        heading = f"Verified {what} against {origin} on {len(images)} {kind} pictures:"
+        say("\n  ".join([heading, *lines]))
 
     if options.precision == "fp16" and info.precision == "fp32":
         to_half(graph)
         info = replace(info, precision="fp16")
     quantising = options.precision == "int8" and info.precision != "int8"
     if quantising or options.fmt == "trt":
-        check(
-            Source(source.label, stored=(graph, info)),
-            "onnxruntime",
-            f"the {info.precision} graph",
-            True,
-        )
+        unwritten = Source(source.label, stored=(graph, info))
+        check(unwritten, "onnxruntime", f"the {info.precision} graph", stored=True)
     if quantising:
         graph, info = quantise(graph, info, options, say)
 
@@ -88,11 +81,8 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
         else:
             _write_openvino(graph, info, path)
         if quantising:  # Its accuracy was measured above; loading checks the file against that.
-            open_runtime(
-                Source.open(path),
-                "openvino" if options.runner == "openvino" else "onnxruntime",
-                "cpu",
-            ).close()
+            runtime = "openvino" if options.runner == "openvino" else "onnxruntime"
+            open_runtime(Source.open(path), runtime, "cpu").close()
         else:
             check(Source.open(path), options.runner, options.out.name, options.fmt == "onnx")
     return info

@@ -11,7 +11,7 @@ from yolo_deploy.models.decode import by_anchor, to_input
 from yolo_deploy.models.network import Model
 
 # Trained yolov5n on COCO pictures has roughly these shares of rows above 0.25 and above 0.001.
-_CONFIDENT_SHARE = 0.004
+_CONFIDENT_SHARE = 0.0015
 _FAINT_SHARE = 0.08
 
 

@@ -5,18 +5,19 @@ import logging
 import os
 import re
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
 
 from yolo_deploy.core import machine
-from yolo_deploy.core.errors import InputError, UnavailableError
+from yolo_deploy.core.arrays import Array
+from yolo_deploy.core.errors import InputError, UnavailableError, first_line
 from yolo_deploy.core.extras import installed, require
 from yolo_deploy.core.files import cache_dir, write_file
 from yolo_deploy.core.geometry import PAD_GREY, InputSize, place
-from yolo_deploy.core.metadata import Precision
+from yolo_deploy.core.metadata import ModelInfo, Precision
 from yolo_deploy.core.parallel import cores
 from yolo_deploy.runtimes import probe
 from yolo_deploy.runtimes.base import Request, Runtime
@@ -65,7 +66,8 @@ def open_runtime(
             names = _GPU_ORDER if runtime == "auto" else (runtime,)
         for name in names:
             try:
-                opened = _load(name, source, request)
+                trying = runtime == "auto" and gpu is not None
+                opened = (_try_on_gpu if trying else _load)(name, source, request)
             except UnavailableError as refusal:
                 refusals.append(refusal)
                 continue
@@ -116,6 +118,28 @@ def _load(name: str, source: Source, request: Request) -> Runtime:
     return runtime
 
 
+def _try_on_gpu(name: str, source: Source, request: Request) -> Runtime:
+    """Kernels compile at their first run, so only a run shows that a runtime works here."""
+    with ExitStack() as on_failure:
+        try:
+            runtime = on_failure.enter_context(closing(_load(name, source, request)))
+            runtime.run(_blank_frame(runtime.info, request), 0.25)
+        except InputError:
+            raise
+        except Exception as error:  # Compilers and drivers fail in their own ways.
+            logger.warning("the %s runtime failed, and is passed over: %s", name, first_line(error))
+            raise UnavailableError(f"{name}: {first_line(error)}") from None
+        on_failure.pop_all()
+    return runtime
+
+
+def _blank_frame(info: ModelInfo, request: Request) -> Array:
+    size = info.size if info.fixed_size else request.size or info.size
+    size.check_stride(1 if info.fixed_size else info.stride)
+    width, height = place((16, 9), size, info.stride, info.resize).padded_wh
+    return np.full((1, height, width, 3), PAD_GREY, np.uint8)
+
+
 def _cpu_order(source: Source, request: Request) -> tuple[str, ...]:
     """Which of the CPU runtimes wins depends on the processor and the model, so they race once."""
     names = ("onnxruntime", "openvino")
@@ -135,15 +159,12 @@ def _cpu_order(source: Source, request: Request) -> tuple[str, ...]:
 
 
 def _race(source: Source, request: Request, names: tuple[str, ...]) -> str:
-    info, runners = source.info, {}
+    batch, runners = _blank_frame(source.info, request), {}
     for name in names:
         with suppress(UnavailableError):
             runners[name] = _load(name, source, request)
-    size = info.size if info.fixed_size else request.size or info.size
-    width, height = place((16, 9), size, info.stride, info.resize).padded_wh
-    batch = np.full((1, height, width, 3), PAD_GREY, np.uint8)
     best, spent, rounds = dict.fromkeys(runners, np.inf), 0.0, 0
-    while len(runners) > 1 and (rounds < 2 or (spent < _RACE_SECONDS and rounds < 30)):
+    while len(runners) > 1 and rounds < 30 and spent < _RACE_SECONDS * (1 if rounds > 4 else 8):
         for name, runner in runners.items():
             start = time.perf_counter()
             runner.run(batch, 0.25)
