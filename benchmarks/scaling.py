@@ -45,7 +45,7 @@ def main(folder: Path) -> None:
     )
     sets = {
         n: write_scenes(folder / f"set{n}", train=range(n), val=range(10**5, 10**5 + n))
-        for n in (200, 2000)
+        for n in (100, 1000)
     }
     detect = "detect", "yolov5n.onnx", "--json", "out.jsonl"
     jobs: dict[str, tuple[int, Callable[[int], tuple[object, ...]]]] = {
@@ -57,10 +57,10 @@ def main(folder: Path) -> None:
             50,
             lambda n: (*detect, copies(crowd, folder / f"crowd{n}", n), "--conf", 0.001),
         ),
-        "detect, frames of 4K video": (30, lambda n: (*detect, video_4k(folder / f"{n}.mp4", n))),
-        "val, demo model": (200, lambda n: ("val", "demo.onnx", "--data", sets[n])),
+        "detect, frames of 4K video": (20, lambda n: (*detect, video_4k(folder / f"{n}.mp4", n))),
+        "val, demo model": (100, lambda n: ("val", "demo.onnx", "--data", sets[n])),
         "export INT8, demo model": (
-            200,
+            100,
             lambda n: (
                 "export",
                 "demo.onnx",
@@ -75,7 +75,7 @@ def main(folder: Path) -> None:
             ),
         ),
         "train an epoch at --size 160, demo model": (
-            200,
+            100,
             lambda n: ("train", "demo", "--data", sets[n], "--epochs", 1, "--size", 160),
         ),
     }

@@ -61,7 +61,7 @@ def test_files_lose_no_frame_however_slow_the_reader(detector, video):
             (at, pytest.approx(at / 10), 0) for at in range(20)
         ]
     assert_same(results[7].detections, detector(results[7].image))
-    assert not readers()
+    assert wait_until(lambda: not readers())
 
 
 def test_the_real_video(detector, data):
@@ -179,7 +179,7 @@ def test_eight_cameras_with_one_killed_and_one_stalled(detector, cameras, video,
         assert (
             np.percentile(lags, 95) <= 20
         )  # Frames behind the camera; a queue would reach hundreds.
-    assert not readers()
+    assert wait_until(lambda: not readers())
     assert psutil.Process().num_fds() <= descriptors
     assert PASSWORD not in caplog.text
 

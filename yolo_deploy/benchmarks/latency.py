@@ -160,12 +160,10 @@ def cameras(
             )
             continue
         with detector.stream({f"camera {at}": video for at in range(4)}) as stream:
-            count += sum(
-                1
-                for _ in itertools.takewhile(
-                    lambda _: time.perf_counter() - began < seconds, stream
-                )
-            )
+            for _ in stream:
+                count += 1
+                if time.perf_counter() - began > seconds:
+                    break
     rate = count / (time.perf_counter() - began)
     return {
         "fps": fps,

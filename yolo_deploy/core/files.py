@@ -76,8 +76,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_file(path: Path, content: bytes | str) -> None:
-    device = (
-        path.exists() and not path.is_file()
-    )  # Such as /dev/stdout, which must not be replaced.
+    # A device or pipe, such as /dev/stdout, must not be replaced.
+    device = path.exists() and not path.is_file()
     with nullcontext(path) if device else atomic(path) as target:
         target.write_bytes(content.encode() if isinstance(content, str) else content)
