@@ -12,7 +12,7 @@ import timeit
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -95,7 +95,8 @@ def compare(name: str, folder: Path) -> list[Row]:
         source, entries = yolov5_entries(name, folder)
     write_picture(picture := folder / "frame.png", frame := photograph())
     with ExitStack() as stack:
-        detector, workers = stack.enter_context(Detector(source, device="cpu")), {}
+        detector = stack.enter_context(Detector(source, device="cpu"))
+        workers: dict[str, tuple[IO[str], IO[str]]] = {}
         ours = f"yolo-deploy ({detector.runtime})"
         found, heights = {ours: len(detector(frame))}, {ours: 416 if name == "yolov4-tiny" else 384}
         for title, kind, model, heights[title] in entries:
