@@ -64,6 +64,13 @@ def test_files_lose_no_frame_however_slow_the_reader(detector, video):
     assert wait_until(lambda: not readers())
 
 
+def test_a_title_that_is_not_utf8_does_not_matter(detector, video):
+    tagged = video.read_bytes().replace(b"VideoHandler", "Caméra à nous".encode("latin-1")[:12])
+    assert tagged != video.read_bytes()
+    Path("tagged.mp4").write_bytes(tagged)
+    assert sum(1 for _ in detector.stream("tagged.mp4")) == 20
+
+
 def test_the_real_video(detector, data):
     assert sum(1 for _ in detector.stream(data / "media/car-detection.mp4")) == 377
 

@@ -16,6 +16,10 @@ from yolo_deploy.core.images import check_pixels
 from yolo_deploy.streams.addresses import RECORDING_SUFFIXES, SourceLike, is_url, is_webcam, redact
 
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+"""Before version 19, PyAV has to be told to accept tags that are not UTF-8."""
 _TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -81,7 +85,7 @@ class VideoSource:
                 format=self.device_format,
                 options=options,
                 timeout=timeout,
-                metadata_errors="ignore",
+                **_ANY_TAGS,
             ) as container:
                 if not container.streams.video:
                     raise InputError(f"{self.name}: it has no video")
