@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import cv2
 
-from yolo_deploy.benchmarks.timing import environment
+from yolo_deploy.benchmarks.environment import environment
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.files import write_file
 from yolo_deploy.core.images import as_bgr

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from benchmarks.common import Row, record
-from yolo_deploy.benchmarks.timing import race
+from yolo_deploy.core.timing import race
 from yolo_deploy.models.blocks import SPP, Focus
 from yolo_deploy.models.fuse import focus_as_conv
 from yolo_deploy.models.yolov5 import conv, sppf

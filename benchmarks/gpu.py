@@ -21,8 +21,8 @@ from benchmarks.int8 import score
 from yolo_deploy import Detector
 from yolo_deploy.benchmarks.eager import eager
 from yolo_deploy.benchmarks.latency import frames_from, timing_source
-from yolo_deploy.benchmarks.timing import race
 from yolo_deploy.core import machine
+from yolo_deploy.core.timing import race
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.placement import Placement
 from yolo_deploy.graph.precision import to_half

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.common import DATA, OURS, YOLOV5N, photograph, record, run, scratch
 from yolo_deploy import Detector
-from yolo_deploy.benchmarks.timing import race
 from yolo_deploy.core.extras import import_onnxruntime
 from yolo_deploy.core.images import write_picture
+from yolo_deploy.core.timing import race
 
 FIRST_RESULT = "import sys; from yolo_deploy import Detector; Detector(*sys.argv[2:])(sys.argv[1])"
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.common import DATA, OURS, YOLOV5N, Row, photograph, record, run, scratch
 from yolo_deploy import Detector
-from yolo_deploy.benchmarks.timing import race
+from yolo_deploy.core.timing import race
 from yolo_deploy.data.datasets import open_dataset
 from yolo_deploy.data.metrics import match
 from yolo_deploy.data.scenes import write_scenes

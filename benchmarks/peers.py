@@ -19,8 +19,8 @@ import numpy as np
 from benchmarks.common import DATA, PEER_WORKER, YOLOV5N, Row, photograph, record, run, scratch
 from yolo_deploy import Detector
 from yolo_deploy.benchmarks.latency import timing_source
-from yolo_deploy.benchmarks.timing import Timing
 from yolo_deploy.core.images import write_picture
+from yolo_deploy.core.timing import Timing
 from yolo_deploy.runtimes.source import Source
 
 ROUNDS = 5

@@ -11,6 +11,7 @@ from yolo_deploy import CheckError, Detector, InputError
 from yolo_deploy.core import catalog, machine
 from yolo_deploy.core.boxes import iou
 from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.timing import Timing
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.conformance import configurations, conform
 from yolo_deploy.runtimes import selection
@@ -82,7 +83,7 @@ def test_the_demo_model_finds_what_the_scene_holds(detector):
     assert np.array_equal(found.class_ids[overlaps.argmax(1)], class_ids)
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("runtime", ["native", "onnxruntime", "openvino"])
 def test_eight_threads_and_any_batch_give_the_serial_results(demo_onnx, runtime):
     with (
         Detector(demo_onnx, runtime, "cpu", conf=0.01, threads=2) as detector,
@@ -157,9 +158,26 @@ def test_auto_races_once_and_remembers(demo_onnx, fresh_cache, monkeypatch):
     (record,) = (fresh_cache / "choices").iterdir()
     assert (record.read_text(), first.precision) == (first.runtime, "fp32")
     monkeypatch.setattr(selection, "_race", None)
-    for winner in ("openvino", "onnxruntime"):
+    for winner in ("openvino", "onnxruntime", "native"):
         record.write_text(winner)
         assert Detector(demo_onnx, device="cpu").runtime == winner
+
+
+@pytest.mark.parametrize("fastest", ["native", "onnxruntime", "openvino"])
+def test_auto_keeps_the_winner_and_closes_the_rest(demo_onnx, fresh_cache, monkeypatch, fastest):
+    def race(calls, *_):
+        return {name: Timing(1 + (name != fastest), 2, 1) for name in calls}
+
+    def load(name, source, request):
+        runtime = OnnxCpu(source, request)
+        runtime.name, runtime.close = name, lambda: closed.append(name)
+        return runtime
+
+    closed = []
+    monkeypatch.setattr(selection, "race", race)
+    monkeypatch.setattr(selection, "_load", load)
+    assert Detector(demo_onnx, device="cpu").runtime == fastest
+    assert sorted([*closed, fastest]) == ["native", "onnxruntime", "openvino"]
 
 
 def test_auto_passes_over_a_gpu_runtime_that_fails_at_its_first_run(demo_onnx, monkeypatch, caplog):
@@ -214,7 +232,7 @@ def test_tta_finds_the_same_objects(detector, demo_onnx):
     assert merged.scores[:5].sum() > plain.scores[:5].sum()
 
 
-@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("runtime", ["native", "onnxruntime", "openvino"])
 def test_open_and_close_leave_nothing_behind(demo_onnx, runtime):
     def cycle():
         with Detector(demo_onnx, runtime, "cpu", size=64, threads=2) as detector:
@@ -232,7 +250,7 @@ def test_running_is_quiet_and_needs_no_pytorch(demo_onnx):
 import os, sys, cv2, numpy
 threads = cv2.getNumThreads()
 from yolo_deploy import Detector
-for runtime in ("onnxruntime", "openvino"):
+for runtime in ("native", "onnxruntime", "openvino"):
     Detector({str(demo_onnx)!r}, runtime)(numpy.zeros((9, 9, 3), "uint8"))
 assert cv2.getNumThreads() == threads and "torch" not in sys.modules
 assert os.environ["ORT_DISABLE_TELEMETRY"] == "1" and sys.modules["openvino_telemetry"] is None

@@ -10,20 +10,14 @@ import pytest
 from tests.helpers import assert_matches_reference, assert_same
 from tests.test_checkpoints import GENERATIONS
 from yolo_deploy import Detector, InputError
-from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import catalog, machine
-from yolo_deploy.core.candidates import from_rows
-from yolo_deploy.core.compare import nearest
 from yolo_deploy.core.images import as_bgr, find_pictures
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters import export as exporter
-from yolo_deploy.exporters.verify import reference_of
 from yolo_deploy.graph import head, layouts, passes
 from yolo_deploy.graph.editor import attributes, shape_of
 from yolo_deploy.graph.precision import trunk
 from yolo_deploy.graph.session import run_once
-from yolo_deploy.runtimes.base import Request
-from yolo_deploy.runtimes.onnxruntime import OnnxCpu
 from yolo_deploy.runtimes.source import Source
 from yolo_deploy.runtimes.tensorrt.build import engine_graph
 
@@ -235,18 +229,3 @@ def test_users_files_are_not_overwritten_unasked(cli, demo_onnx):
     assert "also an input" in cli("export", "mine.onnx", status=2).err
     Path("demo.onnx").write_text("someone else's")
     assert "--out" in cli("export", status=2).err
-
-
-@pytest.mark.parametrize("size_wh", [(32, 32), (96, 224), (160, 64)])
-def test_winograd_equals_direct_convolution_at_any_size(size_wh):
-    source = timing_source("yolov4-tiny")
-    runtime = OnnxCpu(source, Request(None, "fp32", 1))
-    assert (
-        sum(node.op_type == "MatMul" for node in onnx.load_from_string(runtime.model).graph.node)
-        == 40
-    )
-    image = scene(0, size_wh).image
-    wanted = from_rows(reference_of(source)(image), -1)
-    difference = nearest(wanted, runtime.run(image[None], -1)[0], 80, most=10_000)
-    assert difference.pixels.max() < 0.05
-    assert difference.scores.max() < 1e-4

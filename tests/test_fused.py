@@ -19,13 +19,13 @@ from yolo_deploy.core.compare import both_ways
 from yolo_deploy.core.geometry import InputSize, place
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.graph.from_torch import trunk_graph
+from yolo_deploy.graph.layers import Conv
 from yolo_deploy.graph.layouts import finish
 from yolo_deploy.models.loading import architecture
 from yolo_deploy.models.seeded import seed_weights
 from yolo_deploy.models.yolov5 import P6, Scale, yolov5
 from yolo_deploy.runtimes.fused import tiles
 from yolo_deploy.runtimes.fused.adapter import letterbox_launch
-from yolo_deploy.runtimes.fused.layers import Conv
 from yolo_deploy.runtimes.fused.program import Program
 from yolo_deploy.runtimes.source import Source
 

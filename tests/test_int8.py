@@ -59,7 +59,12 @@ def map_of(cli, model, data):
 
 @pytest.mark.parametrize(
     ("options", "out"),
-    [("", "a.onnx"), ("--fmt openvino", "a.xml"), ("--runtime openvino --layout yolov5", "a.onnx")],
+    [
+        ("", "a.onnx"),
+        ("--runtime onnxruntime", "a.onnx"),
+        ("--fmt openvino", "a.xml"),
+        ("--runtime openvino --layout yolov5", "a.onnx"),
+    ],
 )
 def test_the_budget_holds_on_fresh_pictures(cli, pictures, tmp_path, options, out):
     said = cli(
@@ -70,13 +75,14 @@ def test_the_budget_holds_on_fresh_pictures(cli, pictures, tmp_path, options, ou
     exact, quantised = map_of(cli, catalog.DEMO_GRAPH, fresh), map_of(cli, out, fresh)
     assert (quantised["precision"], quantised["runtime"]) == (
         "int8",
-        "openvino" if options else "onnxruntime",
+        "native" if not options else "openvino" if "openvino" in options else "onnxruntime",
     )
     assert exact["map"] - quantised["map"] < 0.025
 
 
 @pytest.mark.parametrize(
-    "runtime", ["onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)]
+    "runtime",
+    ["native", *(pytest.param(r, marks=pytest.mark.slow) for r in ("onnxruntime", "openvino"))],
 )
 def test_yolov5n_calibrated_on_coco128_keeps_its_accuracy(cli, data, yolov5n, runtime):
     cli("export", yolov5n, *INT8, data / "coco128", "--runtime", runtime, "--out", "a.onnx")

@@ -31,7 +31,7 @@ class Detector:
     Args:
         model: An `.onnx`, `.engine`, `.xml`, `.safetensors`, YOLOv5 `.pt` or Darknet `.weights`
             file; `"demo"`; or the name of a model that is already in the user's cache.
-        runtime: `auto`, `onnxruntime`, `openvino`, `tensorrt`, `fused` or `torch`.
+        runtime: `auto`, `native`, `onnxruntime`, `openvino`, `tensorrt`, `fused` or `torch`.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         size: The longest side (640), or an exact `"640x384"`. By default the model's own.
         conf: The score to exceed, or a mapping from class name or number to one. By default the

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import psutil
 
-from yolo_deploy.benchmarks.timing import environment, race
+from yolo_deploy.benchmarks.environment import environment
 from yolo_deploy.core import catalog
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.images import as_bgr, find_pictures
 from yolo_deploy.core.parallel import chunks
+from yolo_deploy.core.timing import race
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.detector import Detector
 from yolo_deploy.runtimes.pipeline import Job

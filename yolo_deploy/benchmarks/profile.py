@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolo_deploy.benchmarks.latency import Record
-from yolo_deploy.benchmarks.timing import take_turn
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError
+from yolo_deploy.core.timing import take_turn
 from yolo_deploy.detector import Detector
 from yolo_deploy.graph.lowering import logit_threshold
 from yolo_deploy.graph.session import open_session
@@ -34,7 +35,9 @@ def profile(detector: Detector, frame: Array, batch: int) -> list[Record]:
     runtime = detector.pipeline.runtime
     image = detector.pipeline.viewer((frame.shape[1], frame.shape[0]))[0][0].placement.apply(frame)
     conf = detector.pipeline.selection.floor
-    if isinstance(runtime, OnnxCpu):
+    if detector.runtime == "native":
+        layers, (flops_per_ms, bytes_per_ms) = _native_layers(runtime, image), _cpu_peaks()
+    elif isinstance(runtime, OnnxCpu):
         layers, (flops_per_ms, bytes_per_ms) = _onnx_layers(runtime, image, conf), _cpu_peaks()
     elif detector.runtime == "fused" and detector.device != "cpu":
         layers, (flops_per_ms, bytes_per_ms) = (
@@ -43,13 +46,46 @@ def profile(detector: Detector, frame: Array, batch: int) -> list[Record]:
         )
     else:
         raise InputError(
-            "--profile needs --runtime onnxruntime on a CPU, or --runtime fused on a GPU"
+            "--profile needs --runtime native or onnxruntime on a CPU, or fused on a GPU"
         )
     return [
         {"layer": layer.name, "kind": layer.kind, "ms": round(layer.ms, 4)}
         | {"floor_ms": round(max(layer.flops / flops_per_ms, layer.bytes / bytes_per_ms), 4)}
         for layer in layers
     ]
+
+
+def _native_layers(runtime: Any, image: Array) -> list[Layer]:
+    """The floor counts a direct convolution's arithmetic, which Winograd can beat."""
+    program, plan, runs = runtime.program, runtime.plan(*image.shape[:2], runtime.threads), []
+    with runtime.memory(plan, runtime.threads) as (workspace, scratches):
+        for _ in range(_RUNS):
+            plan.feed(workspace, image)
+            began = time.perf_counter()
+            cycles = runtime.team.run(plan.steps, workspace.ctypes.data, scratches)
+            runs.append(cycles / cycles.sum() * 1000 * (time.perf_counter() - began))
+    layers, network = [], program.layers
+    for at, (step, ms) in enumerate(zip(network.steps, np.median(runs, 0), strict=True)):
+        cells = {
+            name: image.size // 3 // network.shrink[name] ** 2 for name in network.touched(step)
+        }
+        moved = sum(
+            n * network.channels[name] * program.storage.size(name) for name, n in cells.items()
+        )
+        if packed := program.packed.get(at):
+            shape, name = (
+                (sum(count for _, count in step.outputs), *step.weight.shape[1:]),
+                step.outputs[0][0],
+            )
+            title = f"{at}: {shape[1]} to {shape[0]} by {shape[2]}x{shape[3]}/{step.stride}"
+            kind, flops = (
+                "winograd" if packed.tiling else "direct",
+                2 * cells[name] * math.prod(shape),
+            )
+            layers.append(Layer(title, kind, ms, flops, moved + packed.weights.nbytes))
+        else:
+            layers.append(Layer(f"{at}: {step.size}x{step.size}", "pool", ms, 0, moved))
+    return layers
 
 
 def _onnx_layers(runtime: OnnxCpu, image: Array, conf: float) -> list[Layer]:
@@ -94,8 +130,7 @@ def _best_ms(call: Callable[[], object]) -> float:
 
 
 def _cpu_peaks() -> tuple[float, float]:
-    """A large matrix product, and a copy the size of a feature map, which stays in the
-    last cache."""
+    """A large matrix product, and a copy of a feature map's size, which stays in cache."""
     square = np.random.default_rng(0).random((1536, 1536), np.float32)
     source, target = square[:512], square[512:1024].copy()
     return 2 * 1536**3 / _best_ms(lambda: square @ square), 2 * source.nbytes / _best_ms(

@@ -35,7 +35,7 @@ def doctor(
     ] = False,
 ) -> None:
     """Explain this machine: its hardware, runtimes and clashing packages."""
-    from yolo_deploy.benchmarks.timing import environment
+    from yolo_deploy.benchmarks.environment import environment
     from yolo_deploy.core import machine
     from yolo_deploy.core.extras import import_onnxruntime, installed
     from yolo_deploy.core.files import cache_dir

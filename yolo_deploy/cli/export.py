@@ -37,8 +37,8 @@ def export(
     ] = None,
     max_drop: Annotated[float, Option(help="The mAP points that INT8 may lose.")] = 1.0,
     runtime: Annotated[
-        Literal["onnxruntime", "openvino", "tensorrt", "fused"] | None,
-        Option(help="For INT8 ONNX: what will run it."),
+        Literal["native", "onnxruntime", "openvino", "tensorrt", "fused"] | None,
+        Option(help="For INT8 ONNX: what will run it. By default the CPU's best."),
     ] = None,
     gpu_arch: Annotated[
         str | None, Option(help="Build an engine without a GPU, for sm75 to sm121.")

@@ -21,7 +21,9 @@ MODEL_HELP = (
 DATA_HELP = "A YOLO data.yaml, a COCO .json, or a VOC or YOLO folder."
 
 Model = Annotated[str, Argument(help=MODEL_HELP)]
-Runtime = Annotated[str, Option(help="auto, onnxruntime, openvino, tensorrt, fused or torch.")]
+Runtime = Annotated[
+    str, Option(help="auto, native, onnxruntime, openvino, tensorrt, fused or torch.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Size = Annotated[str | None, Option(help="The longest side (640), or an exact WIDTHxHEIGHT.")]
 Precision = Annotated[

@@ -50,9 +50,9 @@ def train(
         bool, Option("--qat", help="Fine-tune with the exporter's INT8 rounding.")
     ] = False,
     qat_runtime: Annotated[
-        Literal["onnxruntime", "openvino", "tensorrt"],
-        Option(help="Whose INT8 placement --qat trains for."),
-    ] = "onnxruntime",
+        Literal["native", "onnxruntime", "openvino", "tensorrt", "fused"] | None,
+        Option(help="Whose INT8 placement --qat trains for. By default the CPU's best."),
+    ] = None,
     evolve: Annotated[
         int | None, Option(min=1, help="Search hyperparameters for this many generations.")
     ] = None,
@@ -69,6 +69,8 @@ def train(
     from yolo_deploy.core.extras import require
 
     require("train", "torch", "safetensors", "matplotlib")
+    from yolo_deploy.exporters.options import TARGETS
+    from yolo_deploy.runtimes.selection import has_native
     from yolo_deploy.training import cluster, plots, run_folder
     from yolo_deploy.training import evolve as evolution
     from yolo_deploy.training import settings as options
@@ -94,7 +96,9 @@ def train(
         "amp": amp,
         "seed": seed,
         "cfg": cfg,
-        "qat": qat_runtime if qat else None,
+        "qat": TARGETS[qat_runtime or ("native" if has_native() else "onnxruntime")]
+        if qat
+        else None,
     }
     if hyp or overrides or qat:
         given["hyper"] = options.read_hyper(

@@ -51,7 +51,7 @@ class Probe:
     boxes_xyxy: tuple[tuple[float, float, float, float], ...]
     scores: tuple[float, ...]
     target: str
-    """The runtime that its Q/DQ nodes were placed for."""
+    """The runtime that it was made for."""
 
 
 @dataclass(frozen=True)

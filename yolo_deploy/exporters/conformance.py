@@ -21,7 +21,7 @@ SIZES_WH = ((416, 312), (201, 333), (640, 97))
 
 def configurations() -> Iterator[tuple[str, str, Precision]]:
     """Every runtime, device and precision that this machine's hardware could have."""
-    for runtime in ("onnxruntime", "openvino", "torch"):
+    for runtime in ("native", "onnxruntime", "openvino", "torch"):
         yield runtime, "cpu", "fp32"
     for gpu in range(len(machine.gpus())):
         for runtime in ("tensorrt", "fused", "torch", "onnxruntime"):

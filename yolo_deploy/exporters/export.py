@@ -20,9 +20,10 @@ from yolo_deploy.core.options import DEFAULT_CONF, fraction, make_viewer, with_n
 from yolo_deploy.core.parallel import cores
 from yolo_deploy.data.datasets import open_dataset
 from yolo_deploy.data.scenes import scene
-from yolo_deploy.exporters.int8.budget import quantise
-from yolo_deploy.exporters.options import ExportOptions
+from yolo_deploy.exporters.int8.budget import int8_runtime, quantise
+from yolo_deploy.exporters.options import TARGETS, ExportOptions
 from yolo_deploy.exporters.verify import dense_of, padded, reference_of, verify
+from yolo_deploy.graph.cpu_passes import convolve_before_upsampling
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.files import with_metadata
 from yolo_deploy.graph.layouts import finish
@@ -31,7 +32,7 @@ from yolo_deploy.graph.precision import to_half, widen
 from yolo_deploy.runtimes import openvino
 from yolo_deploy.runtimes.base import Request
 from yolo_deploy.runtimes.cpu import lower_for_cpu
-from yolo_deploy.runtimes.selection import open_runtime, parse_device
+from yolo_deploy.runtimes.selection import open_runtime, parse_device, runs_natively
 from yolo_deploy.runtimes.source import Source
 from yolo_deploy.runtimes.tensorrt import library as tensorrt
 from yolo_deploy.runtimes.tensorrt.build import BatchRange, build_plan, engine_graph
@@ -69,6 +70,10 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
         unwritten = Source(source.label, stored=(graph, info))
         check(unwritten, "onnxruntime", f"the {info.precision} graph", stored=True)
     if quantising:
+        if options.fmt == "onnx" and options.runtime is None:
+            options = replace(
+                options, runtime=int8_runtime(Source(source.label, stored=(graph, info)))
+            )
         graph, info = quantise(graph, info, options, say)
 
     if options.fmt == "trt":
@@ -81,10 +86,17 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
         else:
             _write_openvino(graph, info, path)
         if quantising:  # Its accuracy was measured above; loading checks the file against that.
-            runtime = "openvino" if options.runner == "openvino" else "onnxruntime"
+            runtime = "onnxruntime" if TARGETS[options.runner] == "tensorrt" else options.runner
             open_runtime(Source.open(path), runtime, "cpu").close()
         else:
-            check(Source.open(path), options.runner, options.out.name, options.fmt == "onnx")
+            check(
+                written := Source.open(path),
+                options.runner,
+                options.out.name,
+                options.fmt == "onnx",
+            )
+            if options.fmt == "onnx" and runs_natively(written):
+                check(written, "native", f"{options.out.name} under the native runtime", False)
     return info
 
 
@@ -190,6 +202,7 @@ def _write_openvino(graph: Graph, info: ModelInfo, path: Path) -> None:
     graph = graph.copy()
     if info.layout == "fast":
         lower_for_cpu(graph, info)
+        convolve_before_upsampling(graph)
     else:
         widen(graph)
     model = openvino.convert(graph, path.name)

@@ -11,7 +11,15 @@ from yolo_deploy.runtimes.tensorrt.build import BatchRange
 
 Format: TypeAlias = Literal["onnx", "trt", "openvino"]
 Target: TypeAlias = Literal["onnxruntime", "openvino", "tensorrt"]
-"""A placement of Q/DQ nodes. The fused runtime runs TensorRT's."""
+"""A placement of Q/DQ nodes."""
+TARGETS: dict[str, Target] = {
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "native": "openvino",
+    "tensorrt": "tensorrt",
+    "fused": "tensorrt",
+}
+"""The placement that each runtime runs."""
 
 MAX_BATCH = 1024
 SUFFIXES: dict[Format, str] = {"onnx": ".onnx", "trt": ".engine", "openvino": ".xml"}

@@ -2,8 +2,24 @@
 
 import numpy as np
 
-from yolo_deploy.graph.editor import Graph, attributes, set_attributes
+from yolo_deploy.graph.editor import FLOAT, Graph, attributes, set_attributes, value
 from yolo_deploy.graph.lowering import conv_parameters
+from yolo_deploy.graph.precision import trunk
+
+
+def behead(graph: Graph) -> tuple[Graph, list[str]]:
+    """What follows the last convolutions as a graph of its own, and the maps that it reads.
+
+    It takes those maps in NHWC, after the inputs of the whole graph.
+    """
+    inside = {name for node in trunk(graph, ("Conv",)) for name in node.output}
+    after = [node for node in graph.nodes() if node.output[0] not in inside]
+    read = [*(name for node in after for name in node.input), *(y.name for y in graph.outputs)]
+    head, features = graph.copy(), [name for name in dict.fromkeys(read) if name in inside]
+    for name in features:
+        head.inputs.append(value(cells := f"{name}_nhwc", FLOAT, None))
+        head.op("Transpose", cells, perm=[0, 3, 1, 2], out=name)
+    return head, features
 
 
 def interleaved_stem(graph: Graph) -> None:

@@ -28,14 +28,14 @@ def precision_of(graph: Graph) -> Precision:
     return "fp16" if halves else "fp32"
 
 
-def trunk(graph: Graph) -> list[NodeProto]:
+def trunk(graph: Graph, kinds: tuple[str, ...] = _HEAVY) -> list[NodeProto]:
     """The network proper: everything up to its last convolutions, and none of the decoding."""
     ends = []
     for node in graph.nodes():
         weight = graph.constants.get(node.input[1]) if node.op_type in _HEAVY else None
         # YOLOv8's box decoder takes an expectation by a convolution with the weights 0, 1, 2...
         decoding = weight is not None and np.array_equal(weight.ravel(), range(weight.shape[1]))
-        if node.op_type in _HEAVY and not decoding:
+        if node.op_type in kinds and not decoding:
             ends.append(node.output[0])
     return graph.ancestors(ends)
 

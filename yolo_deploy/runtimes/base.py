@@ -72,7 +72,7 @@ class Runtime(ABC):
         widened = self.request.gpu is None and self.request.precision == "fp16"
         note = (
             " weights, computed in fp32"
-            if widened and self.name in ("onnxruntime", "openvino")
+            if widened and self.name in ("native", "onnxruntime", "openvino")
             else ""
         )
         return f"{self.name} on {self.request.device}, {self.request.precision}{note}"

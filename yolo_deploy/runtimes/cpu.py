@@ -5,7 +5,6 @@ from abc import abstractmethod
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_output
 from yolo_deploy.core.metadata import ModelInfo
-from yolo_deploy.graph.cpu_passes import convolve_before_upsampling
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.lowering import logit_threshold, objectness_first
 from yolo_deploy.graph.passes import feed_pixels, fix_shape
@@ -19,7 +18,6 @@ def lower_for_cpu(graph: Graph, info: ModelInfo) -> None:
     if info.head is not None:  # Our graphs hold their batch size nowhere but in their signature.
         fix_shape(graph, 1, None)
     objectness_first(graph, info)
-    convolve_before_upsampling(graph)
 
 
 class CpuRuntime(Runtime):

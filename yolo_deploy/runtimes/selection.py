@@ -4,10 +4,13 @@ import hashlib
 import logging
 import os
 import re
-import time
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
@@ -19,14 +22,15 @@ from yolo_deploy.core.files import cache_dir, write_file
 from yolo_deploy.core.geometry import PAD_GREY, InputSize, place
 from yolo_deploy.core.metadata import ModelInfo, Precision
 from yolo_deploy.core.parallel import cores
+from yolo_deploy.core.timing import race
 from yolo_deploy.runtimes import probe
 from yolo_deploy.runtimes.base import Request, Runtime
 from yolo_deploy.runtimes.source import Source
 
-RUNTIMES = ("tensorrt", "fused", "torch", "onnxruntime", "openvino")
-_GPU_ORDER = RUNTIMES[:4]
+_GPU_ORDER = ("tensorrt", "fused", "torch", "onnxruntime")
+_CPU_ORDER = ("native", "onnxruntime", "openvino")
+RUNTIMES = tuple(dict.fromkeys(_GPU_ORDER + _CPU_ORDER))
 _NEEDS = {"fused": ("fused", "torch", "triton"), "torch": ("export", "torch")}
-_RACE_SECONDS = 0.5
 
 logger = logging.getLogger("yolo_deploy")
 
@@ -60,14 +64,9 @@ def open_runtime(
             else source.info.precision
         )
         request = Request(gpu, precision or own, threads or cores(), size)
-        if runtime == "auto" and gpu is None:
-            names = _cpu_order(source, request)
-        else:
-            names = _GPU_ORDER if runtime == "auto" else (runtime,)
-        for name in names:
+        for attempt in _attempts(runtime, source, request):
             try:
-                trying = runtime == "auto" and gpu is not None
-                opened = (_try_on_gpu if trying else _load)(name, source, request)
+                opened = attempt()
             except UnavailableError as refusal:
                 refusals.append(refusal)
                 continue
@@ -96,7 +95,9 @@ def parse_device(device: str) -> int | None:
 
 
 def _devices(device: str, runtime: str) -> list[int | None]:
-    if device == "auto" and (runtime == "openvino" or (runtime == "fused" and interpreting())):
+    if device == "auto" and (
+        runtime in ("native", "openvino") or (runtime == "fused" and interpreting())
+    ):
         return [None]
     gpu = parse_device(device)
     return [gpu, None] if device == "auto" and gpu is not None else [gpu]
@@ -106,7 +107,34 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+def has_native() -> bool:
+    return sys.platform == "linux" and installed("llvmlite")
+
+
+def runs_natively(source: Source) -> bool:
+    """Whether the native runtime takes this model on this machine."""
+    try:
+        open_runtime(source, "native", "cpu").close()
+    except UnavailableError:
+        return False
+    return True
+
+
+def _attempts(runtime: str, source: Source, request: Request) -> Iterator[Callable[[], Runtime]]:
+    if runtime != "auto":
+        yield partial(_load, runtime, source, request)
+    elif request.gpu is not None:
+        yield from (partial(_try_on_gpu, name, source, request) for name in _GPU_ORDER)
+    elif made := source.info.probe:  # An INT8 model goes where its accuracy was measured.
+        for name in sorted(_CPU_ORDER, key=lambda name: name != made.target):
+            yield partial(_load, name, source, request)
+    else:
+        yield from _race_once(source, request)
+
+
 def _load(name: str, source: Source, request: Request) -> Runtime:
+    if name == "native" and not has_native():
+        raise UnavailableError("the native runtime needs llvmlite, and Linux on x86-64")
     if name in _NEEDS:
         require(*_NEEDS[name])
     runtime: Runtime = import_module(f"yolo_deploy.runtimes.{name}").load(source, request)
@@ -140,38 +168,37 @@ def _blank_frame(info: ModelInfo, request: Request) -> Array:
     return np.full((1, height, width, 3), PAD_GREY, np.uint8)
 
 
-def _cpu_order(source: Source, request: Request) -> tuple[str, ...]:
-    """Which of the CPU runtimes wins depends on the processor and the model, so they race once."""
-    names = ("onnxruntime", "openvino")
-    if not installed("openvino"):
-        return names[:1]
-    if source.info.probe:  # An INT8 model goes where its accuracy was measured.
-        return names[::-1] if source.info.probe.target == "openvino" else names
-    facts = (source.identity, request, machine.cpu(), *map(machine.version, names))
+def _race_once(source: Source, request: Request) -> Iterator[Callable[[], Runtime]]:
+    """The fastest CPU runtime depends on the processor and the model, so they race once."""
+    versions = map(machine.version, ("yolo-deploy", "llvmlite", "onnxruntime", "openvino"))
+    facts = (source.identity, request, machine.cpu(), *versions)
     record = cache_dir("choices") / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-    try:
-        winner = record.read_text(encoding="utf-8")
-    except OSError:
-        winner = _race(source, request, names)
-        with suppress(OSError):  # A read-only home costs a race at each start, and no more.
-            write_file(record, winner)
-    return tuple(sorted(names, key=lambda name: name != winner))
+    with suppress(OSError):
+        if (winner := record.read_text(encoding="utf-8", errors="replace")) in _CPU_ORDER:
+            yield partial(_load, winner, source, request)
+    yield partial(_race, source, request, record)
 
 
-def _race(source: Source, request: Request, names: tuple[str, ...]) -> str:
-    batch, runners = _blank_frame(source.info, request), {}
-    for name in names:
-        with suppress(UnavailableError):
-            runners[name] = _load(name, source, request)
-    best, spent, rounds = dict.fromkeys(runners, np.inf), 0.0, 0
-    while len(runners) > 1 and rounds < 30 and spent < _RACE_SECONDS * (1 if rounds > 4 else 8):
-        for name, runner in runners.items():
-            start = time.perf_counter()
-            runner.run(batch, 0.25)
-            took = time.perf_counter() - start
-            best[name], spent = min(best[name], took), spent + took * (rounds > 0)
-            time.sleep(0.002)  # Lets its threads stop spinning before the rival's turn.
-        rounds += 1
-    for runner in runners.values():
-        runner.close()
-    return min(best, key=best.__getitem__, default=names[0])
+def _race(source: Source, request: Request, record: Path) -> Runtime:
+    """Each challenges the best so far, so that at most two are in memory."""
+    batch, best, refusals = _blank_frame(source.info, request), None, []
+    for name in _CPU_ORDER:
+        try:
+            challenger = _load(name, source, request)
+        except UnavailableError as refusal:
+            refusals.append(str(refusal))
+            continue
+        if best is not None:
+            calls = {runner.name: partial(runner.run, batch, 0.25) for runner in (best, challenger)}
+            # A glance settles most races; an upset must hold in a longer one.
+            races = (race(calls, seconds, turns, 0.02) for seconds, turns in ((0, 1), (0.4, 3)))
+            if not all(times[name].p50 < times[best.name].p50 for times in races):
+                challenger.close()
+                continue
+            best.close()
+        best = challenger
+    if best is None:
+        raise UnavailableError("; ".join(refusals))
+    with suppress(OSError):  # A read-only home costs a race at each start, and no more.
+        write_file(record, best.name)
+    return best

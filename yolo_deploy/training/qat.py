@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.pictures import MOST_CALIBRATING, inputs_for
-from yolo_deploy.exporters.int8.placement import Placement
+from yolo_deploy.exporters.int8.placement import Placement, trained_ranges
 from yolo_deploy.exporters.options import Target
 from yolo_deploy.graph.from_torch import trace
 from yolo_deploy.models.fuse import fused
@@ -25,8 +25,7 @@ QAT_HYPER = Hyper(lr0=0.0002, lrf=0.1, warmup_epochs=0, weight_decay=0)
 
 
 def prepare(model: Model, pictures: Sequence[Path], target: Target) -> Model:
-    """Folds BatchNorm, as deployment will, and fixes the ranges that training and export
-    then share."""
+    """Folds BatchNorm, as deployment will, and fixes the ranges for training and export."""
     model = Model(fused(model.network), model.info)
     placement, _ = _placement(model, target)
     chosen = [
@@ -78,5 +77,5 @@ def fake_quantise(model: Model, target: Target) -> None:
 
 
 def _placement(model: Model, target: Target) -> tuple[Placement, dict[str, tuple[float, float]]]:
-    ranges = {key.partition(":")[2]: span for key, span in model.info.ranges.items()}
+    ranges = trained_ranges(model.info, target)
     return Placement(Source("the float model", model).graph("fp32")[0], target), ranges

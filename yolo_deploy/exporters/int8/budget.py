@@ -1,12 +1,10 @@
-"""Quantises, measures the loss where the model will run, and returns layers to float
-until it fits."""
+"""Quantises, measures the loss where the model will run, and keeps layers in float to fit."""
 
-import time
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
 from onnx import version_converter
 
 from yolo_deploy.core import machine
@@ -14,6 +12,7 @@ from yolo_deploy.core.errors import CheckError, InputError
 from yolo_deploy.core.images import as_bgr
 from yolo_deploy.core.metadata import ModelInfo, Precision
 from yolo_deploy.core.text import Table
+from yolo_deploy.core.timing import race
 from yolo_deploy.data.datasets import open_dataset
 from yolo_deploy.data.metrics import Matches, match
 from yolo_deploy.data.scenes import scene
@@ -22,21 +21,20 @@ from yolo_deploy.evaluation import detect_all, scoring_detector, truths_for
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.loss import AGREEMENT_WORTH, Judge, Loss, as_truths
 from yolo_deploy.exporters.int8.pictures import inputs_for, split_pictures
-from yolo_deploy.exporters.int8.placement import Placement
+from yolo_deploy.exporters.int8.placement import Placement, trained_ranges
 from yolo_deploy.exporters.int8.rounding import round_weights
 from yolo_deploy.exporters.int8.sensitivity import rank_domains
-from yolo_deploy.exporters.options import ExportOptions, Target
+from yolo_deploy.exporters.options import TARGETS, ExportOptions
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.precision import to_half
 from yolo_deploy.runtimes import probe
-from yolo_deploy.runtimes.selection import open_runtime
+from yolo_deploy.runtimes.selection import open_runtime, runs_natively
 from yolo_deploy.runtimes.source import Source
 
 _FEWEST_OBJECTS = 50
 _FEW_IN_A_CLASS = 20
 _RANKING_PICTURES = 6
 _HALF_SCALES_OPSET = 19
-_TARGETS: dict[str, Target] = {"onnxruntime": "onnxruntime", "openvino": "openvino"}
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,20 @@ class Attempt:
     loss: Loss
 
 
+def int8_runtime(source: Source) -> str:
+    """The CPU runtime to quantise for when none is named."""
+    info = source.info
+    suited = info.head and info.layout == "fast" and not trained_ranges(info, "onnxruntime")
+    return "native" if suited and runs_natively(source) else "onnxruntime"
+
+
 def quantise(
     graph: Graph, info: ModelInfo, options: ExportOptions, say: Callable[[str], object]
 ) -> tuple[Graph, ModelInfo]:
     search = _Search(graph, info, options, say)
     budget, best = options.max_drop, search.attempt(())
     if best.loss.high > budget:
-        # A large loss brings a wide margin with it; only the data's own noise is a reason to
-        # refuse.
+        # A large loss has a wide margin too; only the data's own noise is a reason to refuse.
         if best.loss.margin > budget and best.loss.low < budget:
             search.refuse_as_unresolvable(best.loss)
         best = search.fewest_floats()
@@ -62,7 +66,8 @@ def quantise(
     with closing(
         open_runtime(Source("the INT8 model", stored=(best.graph, quantised)), *search.where)
     ) as runtime:
-        recorded = probe.record(runtime, scene(0, (256, 256)).image, search.target)
+        made_for = "tensorrt" if search.target == "tensorrt" else options.runner
+        recorded = probe.record(runtime, scene(0, (256, 256)).image, made_for)
     search.report(best)
     return best.graph, replace(quantised, probe=recorded)
 
@@ -73,7 +78,7 @@ class _Search:
     ) -> None:
         assert options.data is not None
         self.info, self.options, self.say = info, options, say
-        self.target = _TARGETS.get(options.runner, "tensorrt")
+        self.target = TARGETS[options.runner]
         on_gpu = self.target == "tensorrt"
         self.simulated = on_gpu and bool(
             options.gpu_arch or not machine.gpus() or options.device == "cpu"
@@ -119,11 +124,11 @@ class _Search:
             + ("simulated under ONNX Runtime." if self.simulated else f"under {options.runner}.")
         )
 
-        trained = {
-            key.partition(":")[2]: span
-            for key, span in info.ranges.items()
-            if key.startswith(f"{self.target}:")
-        }
+        trained = trained_ranges(info, self.target)
+        if info.ranges and not trained:
+            say(
+                f"It was trained with --qat for another runtime, which {options.runner} cannot use."
+            )
         self.ranges = calibrate(self.placement, inputs_for(graph, info, self.calibrating)) | trained
         # Quantisation-aware training has fitted the weights to plain rounding.
         self.rounded = (
@@ -147,8 +152,7 @@ class _Search:
         return Attempt(floats, graph, matches, loss)
 
     def fewest_floats(self) -> Attempt:
-        """Doubles the number of float domains, worst first, until the budget is met; then
-        bisects."""
+        """Doubles the float domains, worst first, until the budget is met; then bisects."""
         inputs = list(
             inputs_for(self.placement.graph, self.info, self.calibrating[:_RANKING_PICTURES])
         )
@@ -244,18 +248,14 @@ class _Search:
         return len(self.placement.hidden) - len(self.placement.grids(self.ranges, floats)[1])
 
     def _milliseconds(self, graph: Graph) -> list[float]:
-        """Against the float model at its best: FP16 on a GPU, the faster runtime on a CPU."""
+        """Against the float model at its best: FP16 on a GPU, the fastest runtime on a CPU."""
         on_gpu = self.target == "tensorrt"
         rival = self.where[0] if on_gpu else "auto"
         precision: Precision = "fp16" if on_gpu else "fp32"
-        frame, times = as_bgr(self.judging[0]), np.zeros((12, 2))
+        frame = as_bgr(self.judging[0])
         with (
             Detector(self.float_source, rival, self.where[1], precision=precision) as before,
             Detector(self._source(graph), *self.where) as after,
         ):
-            for turn, which in np.ndindex(times.shape):
-                time.sleep(0.005)  # Until the other's threads have stopped spinning.
-                began = time.perf_counter()
-                (before, after)[which](frame)
-                times[turn, which] = 1000 * (time.perf_counter() - began)
-        return list(np.median(times[2:], 0))
+            calls = {"before": partial(before, frame), "after": partial(after, frame)}
+            return [timing.p50 for timing in race(calls, 0.5, turn_seconds=0.05).values()]

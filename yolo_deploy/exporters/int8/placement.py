@@ -13,6 +13,7 @@ import numpy as np
 from onnx import NodeProto
 
 from yolo_deploy.core.arrays import Array
+from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.exporters.options import Target
 from yolo_deploy.graph.editor import Graph, attributes, set_attributes
 from yolo_deploy.graph.lowering import conv_parameters
@@ -259,3 +260,9 @@ class Placement:
 def inner_name(conv: str) -> str:
     """The key of the range of a convolution's own result; its bare name is its input domain's."""
     return f"{conv} result"
+
+
+def trained_ranges(info: ModelInfo, target: Target) -> dict[str, tuple[float, float]]:
+    """Those that quantisation-aware training fixed, if it was for this placement."""
+    prefix = f"{target}:"
+    return {k.removeprefix(prefix): span for k, span in info.ranges.items() if k.startswith(prefix)}

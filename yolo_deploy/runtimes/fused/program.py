@@ -12,10 +12,10 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.graph.editor import Graph
+from yolo_deploy.graph.layers import Conv, Pool, read_layers, refusal
 from yolo_deploy.graph.lowering import conv_parameters, output_convs
 from yolo_deploy.graph.passes import feed_pixels
 from yolo_deploy.runtimes.fused import conv_kernel, head_kernel, map_kernels
-from yolo_deploy.runtimes.fused.layers import Conv, Pool, read_layers, refusal
 from yolo_deploy.runtimes.fused.tiles import Problem, Tile
 
 _MOST_ANCHORS = 16
@@ -67,6 +67,11 @@ class Program:
         self.info, self.head, self.device, self.native = info, info.head, device, native
         self.dtype = torch.float32 if info.precision == "fp32" else torch.float16
         self.layers = read_layers(graph, [node.input[0] for node in heads])
+        if self.layers.zeros:
+            raise UnavailableError(
+                "the fused runtime has no kernel for QuantizeLinear to uint8; export with "
+                "--runtime fused"
+            )
         self._constants = [
             self._load(step) if isinstance(step, Conv) else {} for step in self.layers.steps
         ]
@@ -107,12 +112,7 @@ class Program:
                 buffers[root] = torch.empty(shape, dtype=dtype, device=self.device)
             return buffers[root][..., offset : offset + layers.channels[name]]
 
-        last_use = {
-            layers.root(name)[0]: at
-            for at, step in enumerate(layers.steps)
-            for name in self._touched(step)
-        }
-        last_use |= {layers.root(name)[0]: -1 for name in layers.features}
+        last_use = layers.last_uses()
         for at, (step, constants) in enumerate(zip(layers.steps, self._constants, strict=True)):
             yield (
                 self._conv(step, constants, view)
@@ -151,12 +151,6 @@ class Program:
             )
             yield Launch(head_kernel.head, (-(-cells // block), batch), arguments)
             first_row += len(level.anchors_wh) * cells
-
-    def _touched(self, step: Conv | Pool) -> list[str]:
-        if isinstance(step, Pool):
-            return [step.source, step.output]
-        names = step.source, self.layers.coarse.get(step.source), step.residual, *dict(step.outputs)
-        return [name for name in names if name]
 
     def _tensor(self, array: Array, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=self.device)

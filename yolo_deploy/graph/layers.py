@@ -1,4 +1,4 @@
-"""Reads an ONNX graph as a short list of fused layers."""
+"""Reads an ONNX graph as the short list of fused layers that our own kernels run."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.graph.editor import Graph, attributes
+from yolo_deploy.graph.editor import FLOAT, HALF, Graph, attributes
 
 Activation = Literal["none", "silu", "leaky", "hardswish", "mish"]
 
@@ -62,7 +62,9 @@ class Layers:
     shrink: dict[str, int] = field(default_factory=dict)
     """How many input pixels a cell spans."""
     scales: dict[str, float] = field(default_factory=dict)
-    """The step of each map that is stored as int8."""
+    """The step of each map that is stored in 8 bits."""
+    zeros: dict[str, int] = field(default_factory=dict)
+    """The zero point of those that are uint8; the others are int8, around zero."""
     homes: dict[str, tuple[str, int]] = field(default_factory=dict)
     """The wider map that holds a map, and its first channel there."""
     coarse: dict[str, str] = field(default_factory=dict)
@@ -76,10 +78,28 @@ class Layers:
             offset += start
         return name, offset
 
+    def grid(self, name: str) -> tuple[float | None, int | None]:
+        return self.scales.get(name), self.zeros.get(name)
+
+    def touched(self, step: Conv | Pool) -> list[str]:
+        if isinstance(step, Pool):
+            return [step.source, step.output]
+        names = step.source, self.coarse.get(step.source), step.residual, *dict(step.outputs)
+        return [name for name in names if name]
+
+    def last_uses(self) -> dict[str, int]:
+        """The last step that needs each buffer; past the end for those with a feature."""
+        uses = {
+            self.root(name)[0]: at
+            for at, step in enumerate(self.steps)
+            for name in self.touched(step)
+        }
+        return uses | {self.root(name)[0]: len(self.steps) for name in self.features}
+
 
 def refusal(node: NodeProto, detail: str = "") -> UnavailableError:
     return UnavailableError(
-        f"the fused runtime has no kernel for {node.op_type}{detail} ({node.output[0]})"
+        f"this runtime has no kernel for {node.op_type}{detail} ({node.output[0]})"
     )
 
 
@@ -96,11 +116,9 @@ class _Reader:
         self.readers: dict[str, list[NodeProto]] = {}
         for node in self.nodes:
             if node.op_type == "QuantizeLinear":
-                if len(node.input) < 3 or graph.constants[node.input[2]].dtype != np.int8:
-                    raise refusal(node, " to uint8; export with --runtime fused")
-                layers.scales[self._base(node.input[0])] = float(
-                    graph.constants[node.input[1]].flat[0]
-                )
+                self._quantise(node)
+            elif node.op_type == "Cast" and attributes(node)["to"] not in (FLOAT, HALF):
+                raise refusal(node, " to integers")
             elif node.op_type not in _TRANSPARENT:
                 for name in dict.fromkeys(map(self._base, node.input)):
                     self.readers.setdefault(name, []).append(node)
@@ -111,38 +129,69 @@ class _Reader:
             if node.output[0] not in self.absorbed and self._base(node.output[0]) == node.output[0]:
                 if node.op_type not in handlers:
                     raise refusal(node)
+                if self._base(node.input[0]) not in layers.channels:
+                    raise refusal(node, " of anything but a map")
                 handlers[node.op_type](node)
+        if not layers.steps:
+            raise UnavailableError("this runtime has no kernel for a graph without Conv")
+        for name in layers.features:
+            if name not in layers.channels:
+                raise refusal(graph.producers[name], " whose result is needed unfused")
 
     def _base(self, name: str) -> str:
         """Past casts and Q/DQ, and past the input's transposition, since maps stay NHWC."""
         while node := self.graph.producers.get(name):
             nhwc = node.op_type == "Transpose" and self._base(node.input[0]) == self.layers.image
+            nhwc = nhwc and attributes(node).get("perm") == [0, 3, 1, 2]
             if node.op_type not in _TRANSPARENT and not nhwc:
                 break
             name = node.input[0]
         return name
 
+    def _constant(self, node: NodeProto, at: int) -> Array:
+        name = self._base(node.input[at]) if at < len(node.input) else ""
+        if name not in self.graph.constants:
+            raise refusal(node, " without constant settings")
+        return self.graph.constants[name]
+
+    def _quantise(self, node: NodeProto) -> None:
+        if (name := self._base(node.input[0])) in self.graph.constants:
+            return
+        scale, zero = self._constant(node, 1), self._constant(node, 2)
+        if scale.size > 1 or (zero.dtype != np.uint8 and zero.any()):
+            raise refusal(node, " by channel or to shifted int8")
+        self.layers.scales[name] = float(scale.item())
+        if zero.dtype == np.uint8:
+            self.layers.zeros[name] = int(zero.item())
+
+    def _parameter(self, node: NodeProto, at: int) -> tuple[Array, Array | None]:
+        """Floats; or integers, and the step of each filter's."""
+        stored, maker = self._constant(node, at), self.graph.producers.get(node.input[at])
+        if maker is None or maker.op_type != "DequantizeLinear":
+            return stored, None
+        steps = self._constant(maker, 1).astype(np.float32)
+        if steps.shape != (len(stored),) or self._constant(maker, 2).any():
+            raise refusal(maker, " other than around zero and by filter")
+        return np.rint(stored.T / steps).T if stored.dtype.kind == "f" else stored, steps
+
     def _define(self, name: str, channels: int, shrink: int) -> None:
         self.layers.channels[name], self.layers.shrink[name] = channels, shrink
 
     def _conv(self, node: NodeProto) -> None:
-        settings, constants, layers = attributes(node), self.graph.constants, self.layers
-        weight, gain = constants[self._base(node.input[1])], None
-        if (
-            maker := self.graph.producers.get(node.input[1])
-        ) and maker.op_type == "DequantizeLinear":
-            gain = constants[maker.input[1]].astype(np.float32).reshape(-1)
-            if weight.dtype != np.int8:
-                weight = np.rint(weight / gain[:, None, None, None]).astype(np.int8)
-        bias = (
-            constants[self._base(node.input[2])] if len(node.input) > 2 else np.zeros(len(weight))
+        settings, layers = attributes(node), self.layers
+        weight, gain = self._parameter(node, 1)
+        weight = weight if gain is None else weight.astype(np.int8)
+        bias, steps = (
+            self._parameter(node, 2) if any(node.input[2:]) else (np.zeros(len(weight)), None)
         )
-        size, stride, pad = _window(node, weight.shape[2:])
+        bias = bias if steps is None else bias * steps
+        _, stride, pad = _window(node, weight.shape[2:])
         if settings.get("group", 1) != 1:
             raise refusal(node, " with groups")
-        if 2 * pad not in (size - stride, size - 1):
-            raise refusal(node, " with this padding")
         source = self._base(node.input[0])
+        depth = layers.channels[source] + layers.channels.get(layers.coarse.get(source, ""), 0)
+        if (weight.shape[1], bias.shape) != (depth, weight.shape[:1]) or not weight.size:
+            raise refusal(node, " whose weights do not fit")
         conv = Conv(source, [], weight, gain, bias.astype(np.float32), stride, pad)
         result = self._residual(conv, self._activation(conv, node.output[0]))
         conv.outputs.append((result, len(weight)))
@@ -164,7 +213,16 @@ class _Reader:
                 *(n for n in self.readers.get(readers[0].output[0], []) if n is not readers[1]),
             ]
             kinds = tuple(node.op_type for node in gate)
-            if kinds in _GATED and gate[-1].output[0] in readers[1].input:
+            usual = kinds != ("HardSigmoid",) or np.allclose(
+                [attributes(gate[0]).get("alpha", 0.2), attributes(gate[0]).get("beta", 0.5)],
+                [1 / 6, 0.5],
+                atol=1e-4,
+            )
+            if (
+                kinds in _GATED
+                and usual
+                and gate[-1].output[0] in map(self._base, readers[1].input)
+            ):
                 conv.activation = _GATED[kinds]
                 return self._absorb([*gate, readers[1]])
         return x
@@ -176,6 +234,9 @@ class _Reader:
         other = next((name for name in map(self._base, readers[0].input) if name != x), None)
         if other not in self.layers.channels:  # Not computed yet; its own convolution will add.
             return x
+        shrink = self.layers.shrink[conv.source] * conv.stride
+        if (self.layers.channels[other], self.layers.shrink[other]) != (len(conv.weight), shrink):
+            raise refusal(readers[0], " of maps of different shapes")
         conv.residual, conv.branch_scale = other, self.layers.scales.get(x, 0.0)
         return self._absorb(readers)
 
@@ -185,23 +246,24 @@ class _Reader:
 
     def _pool(self, node: NodeProto) -> None:
         size, stride, pad = _window(node, attributes(node)["kernel_shape"])
-        if pad + attributes(node).get("pads", [0])[-1] not in (size - stride, size - 1):
-            raise refusal(node, " with this padding")
         self._move(node, Pool(self._base(node.input[0]), node.output[0], size, stride, pad))
 
     def _resize(self, node: NodeProto) -> None:
-        factors = self.graph.constants.get(node.input[2], np.zeros(4))
-        if attributes(node).get("mode") != b"nearest" or factors.tolist() not in (
-            [1, 1, 2, 2],
-            [1, 1, 4, 4],
-        ):
+        factors, settings = self._constant(node, 2), attributes(node)
+        rule = [
+            settings.get(key) for key in ("mode", "coordinate_transformation_mode", "nearest_mode")
+        ]
+        doubling = factors.tolist() in ([1, 1, 2, 2], [1, 1, 4, 4])
+        if rule != [b"nearest", b"asymmetric", b"floor"] or not doubling:
             raise refusal(node, " other than nearest doubling")
         self._move(node, Pool(self._base(node.input[0]), node.output[0], up=int(factors[2])))
 
     def _move(self, node: NodeProto, step: Pool) -> None:
         layers = self.layers
-        if layers.scales.get(step.source) != layers.scales.get(step.output):
+        if layers.grid(step.source) != layers.grid(step.output):
             raise refusal(node, " between different INT8 scales")
+        if layers.shrink[step.source] * step.stride % step.up:
+            raise refusal(node, " past the input's size")
         self._define(
             step.output,
             layers.channels[step.source],
@@ -217,7 +279,9 @@ class _Reader:
         )
         if (
             attributes(node)["axis"] != 1
-            or len({layers.scales.get(name) for name in (joined, *parts)}) > 1
+            or not set(parts) <= set(layers.channels)
+            or len({layers.grid(name) for name in (joined, *parts)}) > 1
+            or len({layers.shrink[name] for name in parts}) > 1
         ):
             raise refusal(node, " other than of channels with one scale")
         upsampling = next(
@@ -225,11 +289,15 @@ class _Reader:
         )
         pointwise = all(
             reader.op_type == "Conv"
-            and attributes(reader)["kernel_shape"] == attributes(reader)["strides"] == [1, 1]
+            and attributes(reader).get("kernel_shape")
+            == attributes(reader).get("strides")
+            == [1, 1]
             for reader in self.readers.get(joined, [])
         )
         alone = (
-            len(self.readers[parts[0]]) == 1 and joined not in layers.features and len(parts) > 1
+            len(self.readers[parts[0]]) == 1
+            and not {joined, parts[0]} & set(layers.features)
+            and len(set(parts)) == len(parts) > 1
         )
         if upsampling and upsampling.up == 2 and pointwise and alone:
             layers.steps = [step for step in layers.steps if step is not upsampling]
@@ -241,40 +309,57 @@ class _Reader:
                 held = f"{joined}[{offset}]"
                 if part in layers.scales:
                     layers.scales[held] = layers.scales[part]
+                if part in layers.zeros:
+                    layers.zeros[held] = layers.zeros[part]
                 self._move(node, Pool(part, held))
             layers.homes[held] = joined, offset
             offset += layers.channels[part]
         self._define(joined, offset, layers.shrink[parts[0]])
 
     def _slice(self, node: NodeProto) -> None:
-        start, stop, axis, *step = (self.graph.constants[name].tolist() for name in node.input[1:])
+        start, stop, axis, *step = (
+            self._constant(node, at).tolist() for at in range(1, max(4, len(node.input)))
+        )
         if axis != [1] or step not in ([], [[1]]) or min(start + stop) < 0:
             raise refusal(node, " other than of channels")
         self._view(node, node.output[0], start[0], stop[0])
 
     def _split(self, node: NodeProto) -> None:
-        if attributes(node).get("axis") != 1 or len(node.input) != 2:
+        if attributes(node).get("axis") != 1:
             raise refusal(node, " other than of channels")
-        edges = [0, *np.cumsum(self.graph.constants[node.input[1]]).tolist()]
+        sizes = attributes(node).get("split") or self._constant(node, 1)
+        edges = [0, *np.cumsum(sizes).tolist()]
         for name, start, stop in zip(node.output, edges, edges[1:], strict=False):
             self._view(node, name, start, stop)
 
     def _view(self, node: NodeProto, name: str, start: int, stop: int) -> None:
         layers, source = self.layers, self._base(node.input[0])
+        stop = min(stop, layers.channels[source])
+        if source == layers.image or not 0 <= start < stop:
+            raise refusal(node, " of the picture's colours, or of nothing")
         layers.homes[name] = source, start
-        self._define(name, min(stop, layers.channels[source]) - start, layers.shrink[source])
+        self._define(name, stop - start, layers.shrink[source])
 
 
 def _window(node: NodeProto, kernel: list[int] | tuple[int, ...]) -> tuple[int, int, int]:
     settings = attributes(node)
     strides, pads = settings.get("strides", [1, 1]), settings.get("pads", [0] * 4)
     if (
-        kernel[0] != kernel[1]
+        len(kernel) != 2
+        or min(*kernel, *strides) < 1
+        or min(pads) < 0
+        or kernel[0] != kernel[1]
         or strides[0] != strides[1]
-        or pads[0] != pads[1]
+        or (pads[0], pads[2]) != (pads[1], pads[3])
+        or settings.get("auto_pad", b"NOTSET") != b"NOTSET"
         or max(settings.get("dilations", [1])) > 1
     ):
         raise refusal(node, " with a dilated or oblong window")
+    # Only then is the result's size the source's divided by the stride.
+    if not kernel[0] - strides[0] <= pads[0] + pads[2] <= kernel[0] - 1 or (
+        settings.get("ceil_mode") and pads[0] + pads[2] != kernel[0] - strides[0]
+    ):
+        raise refusal(node, " with this padding")
     return kernel[0], strides[0], pads[0]
 
 
