@@ -87,10 +87,8 @@ async def load(
             await asyncio.sleep(max(0, began + at / (factor * capacity) - time.perf_counter()))
             requests.append(asyncio.create_task(post(port, bodies[at % len(bodies)])))
             peak = max(peak, server.memory_info().rss) if at % 20 == 0 else peak
-        offered, replies = (
-            len(requests) / (time.perf_counter() - began),
-            await asyncio.gather(*requests),
-        )
+        offered = len(requests) / (time.perf_counter() - began)
+        replies = await asyncio.gather(*requests)
         good = [(at, reply) for at, reply in enumerate(replies) if reply[0] == 200]
         rows.append(
             {
@@ -156,11 +154,9 @@ def mosaic_of(samples: list[Sample]) -> tuple[Array, Truth]:
 
 def tiles(_: Path) -> None:
     samples = open_dataset(DATA / "coco-val").everything()
-    whole, tiled, single = (
-        Detector(YOLOV5N),
-        Detector(YOLOV5N, tile=True, max_det=3000),
-        Detector(YOLOV5N, size=480),
-    )
+    whole = Detector(YOLOV5N)
+    tiled = Detector(YOLOV5N, tile=True, max_det=3000)
+    single = Detector(YOLOV5N, size=480)
     regions = np.array(
         [views[0].region_xyxy for views in tiled.pipeline.viewer((3840, 2160))[1:]], float
     )

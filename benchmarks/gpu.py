@@ -2,6 +2,7 @@
 
 Seeded weights, 640x640, milliseconds per batch. Each contender compiles in a process of its own,
 all at once, and then they are timed one at a time. `--tune` times tile shapes first.
+`--interpreter` needs no GPU, and only scores the kernels' accuracy, in half an hour.
 """
 
 import multiprocessing
@@ -16,15 +17,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record
+from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record, run, scratch
+from benchmarks.headline import FIRST_RESULT
 from benchmarks.int8 import score
 from yolo_deploy import Detector
 from yolo_deploy.benchmarks.eager import eager
 from yolo_deploy.benchmarks.latency import frames_from, timing_source
 from yolo_deploy.core import machine
+from yolo_deploy.core.files import write_file
+from yolo_deploy.core.images import write_picture
 from yolo_deploy.core.timing import race
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.placement import Placement
+from yolo_deploy.graph.files import with_metadata
 from yolo_deploy.graph.precision import to_half
 from yolo_deploy.models.decode import decode
 from yolo_deploy.models.fuse import fused
@@ -68,10 +73,8 @@ def contender(name: str, batch: int, kind: str) -> Callable[[], object]:
     if kind == "torch.compile":
         return compiled(source, batch)
     if kind == "whole call, 720p":
-        detector, frames = (
-            Detector(source, "fused", "cuda"),
-            [frames_from(None)[0].copy() for _ in range(batch)],
-        )
+        detector = Detector(source, "fused", "cuda")
+        frames = [frames_from(None)[0].copy() for _ in range(batch)]
         return lambda: detector.batch(frames)
     if kind == "fused int8":
         graph, info = source.graph("fp32")
@@ -95,7 +98,38 @@ def timed(job: tuple[str, int, str], ready: Any, alone: Any) -> float:
         return race({"": call}, 1.0)[""].p50
 
 
+def start_up() -> None:
+    """The first start compiles the kernels and checks the plan; the second finds both cached."""
+    with scratch() as folder:
+        graph, info = timing_source("yolov5n").graph("fp16")
+        write_file(
+            model := folder / "a.onnx", with_metadata(graph.to_model(), info).SerializeToString()
+        )
+        write_picture(picture := folder / "frame.jpg", frames_from(None)[0])
+        first_result = FIRST_RESULT, picture, model, "fused", "cuda"
+        scripts = {
+            "first result, compiling": first_result,
+            "first result, kernels cached": first_result,
+            "import torch": ("import torch",),
+        }
+        costs = {title: run(sys.executable, "-c", *script) for title, script in scripts.items()}
+    record("gpu-start-up", [{"Process": title, "Seconds": c.seconds} for title, c in costs.items()])
+
+
+def accuracy(name: str, device: str) -> None:
+    rows = []
+    for runtime, precision in (("torch", "fp32"), ("fused", "fp16")):
+        options = {"device": device, "precision": precision}
+        matches = score(Source.open(YOLOV5N), DATA / "coco-val", runtime, **options).matches
+        rows.append({"yolov5n": f"{runtime}, {precision}", "mAP50-95": round(100 * matches.map, 2)})
+    record(name, rows)
+
+
 def main() -> int:
+    if "--interpreter" in sys.argv:
+        os.environ["TRITON_INTERPRET"] = "1"
+        accuracy("interpreter-accuracy", "cpu")
+        return 0
     if not machine.gpus():
         sys.exit("this needs an NVIDIA GPU")
     tests = subprocess.run(
@@ -122,19 +156,9 @@ def main() -> int:
                 f"failed: {future.exception()}"[:200] if future.exception() else future.result()
             )
     record("gpu", list(rows.values()))
+    start_up()
     if YOLOV5N.is_file():
-        settings = ("torch", "fp32"), ("fused", "fp16")
-        scores = {
-            s: score(Source.open(YOLOV5N), DATA / "coco-val", s[0], device="cuda", precision=s[1])
-            for s in settings
-        }
-        record(
-            "gpu-accuracy",
-            [
-                {"yolov5n": " ".join(s), "mAP50-95": round(100 * r.matches.map, 2)}
-                for s, r in scores.items()
-            ],
-        )
+        accuracy("gpu-accuracy", "cuda")
     return int(tests.returncode != 0 or any(future.exception() for future in futures.values()))
 
 

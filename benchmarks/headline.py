@@ -18,11 +18,9 @@ def main() -> None:
     with scratch() as folder:
         run(*OURS, "export", YOLOV5N, "--out", model := folder / "yolov5n.onnx")
         stock = import_onnxruntime().InferenceSession(DATA / "weights/onnx/yolov5n-stock.onnx")
-        blob, wide, square = (
-            np.random.default_rng(0).random((1, 3, 640, 640), np.float32),
-            photograph(),
-            photograph((640, 640)),
-        )
+        blob = np.random.default_rng(0).random((1, 3, 640, 640), np.float32)
+        wide = photograph()
+        square = photograph((640, 640))
         with Detector(model, device="cpu") as detector:
             calls = {
                 "bare ONNX Runtime, network only, 640x640": partial(
@@ -46,28 +44,18 @@ def main() -> None:
         )
 
         write_picture(picture := folder / "frame.jpg", wide)
+        first_result = sys.executable, "-c", FIRST_RESULT, picture, model
         commands = {
             "--help": (*OURS, "--help"),
-            "import and first result, onnxruntime": (
-                sys.executable,
-                "-c",
-                FIRST_RESULT,
-                picture,
-                model,
-                "onnxruntime",
-            ),
-            "the same, auto with its choice cached": (
-                sys.executable,
-                "-c",
-                FIRST_RESULT,
-                picture,
-                model,
-            ),
+            "import and first result": first_result,
+            "the same with runtime onnxruntime": (*first_result, "onnxruntime"),
             "detect, one picture": (*OURS, "detect", model, picture),
         }
         costs = {
             title: sorted(run(*command) for _ in range(7))[3] for title, command in commands.items()
         }
+        with scratch():
+            costs["first result ever: compiling kernels and racing"] = run(*first_result)
         costs["export yolov5n.pt"] = run(*OURS, "export", YOLOV5N, cwd=folder)
         costs["demo"] = run(*OURS, "demo", cwd=folder)
         record(

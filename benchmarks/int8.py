@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.common import DATA, OURS, YOLOV5N, Row, photograph, record, run, scratch
 from yolo_deploy import Detector
+from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.timing import race
 from yolo_deploy.data.datasets import open_dataset
 from yolo_deploy.data.metrics import match
@@ -42,22 +43,12 @@ def budget(folder: Path) -> None:
     simulate_half(graph)
     halved = Source("fp16", stored=(graph, exact.info))
     sources, seconds = {"FP32": exact}, {}
-    for runtime in ("onnxruntime", "openvino", "tensorrt"):
+    for runtime in ("native", "onnxruntime", "openvino", "tensorrt"):
         title, out = f"INT8 for {runtime}", folder / f"{runtime}.onnx"
-        options = (
-            "--precision",
-            "int8",
-            "--data",
-            DATA / "coco128",
-            "--runtime",
-            runtime,
-            "--device",
-            "cpu",
-        )
-        seconds[title], sources[title] = (
-            run(*OURS, "export", YOLOV5N, *options, "--out", out).seconds,
-            Source.open(out),
-        )
+        options = ["--precision", "int8", "--data", DATA / "coco128"]
+        options += ["--runtime", runtime, "--device", "cpu"]
+        seconds[title] = run(*OURS, "export", YOLOV5N, *options, "--out", out).seconds
+        sources[title] = Source.open(out)
     frame = photograph()
     with ExitStack() as stack:
         detectors = {
@@ -95,9 +86,13 @@ def budget(folder: Path) -> None:
     record("accuracy", rows)
 
     probe.MAX_DRIFT, drifts = np.inf, []
-    for title, source in list(sources.items())[1:]:
-        for runtime in ("onnxruntime", "openvino"):
-            with Detector(source, runtime) as detector:
+    for title, source in list(sources.items())[2:]:
+        for runtime in ("native", "onnxruntime", "openvino"):
+            try:
+                detector = Detector(source, runtime)
+            except UnavailableError:
+                continue
+            with detector:
                 assert source.info.probe is not None
                 drift = probe.drift(detector.pipeline.runtime, source.info.probe)
             accuracy = 100 * score(source, DATA / "coco-val", runtime).matches.map

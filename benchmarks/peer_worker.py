@@ -116,9 +116,8 @@ def bare(kind: str, model: str, height: int) -> Callable[[Any], Any]:
         parameter.data = parameter.data.to(memory_format=torch.channels_last)
     module(torch.zeros(1, 3, height, 640))
     compiled = torch.compile(module, options={"freezing": True})
-    return lambda blob: compiled(torch.from_numpy(blob).to(memory_format=torch.channels_last))[
-        0
-    ].numpy()
+    layout = {"memory_format": torch.channels_last}
+    return lambda blob: compiled(torch.from_numpy(blob).to(**layout))[0].numpy()
 
 
 def contender(kind: str, model: str, height: int) -> Call:
@@ -128,10 +127,8 @@ def contender(kind: str, model: str, height: int) -> Call:
         return lambda frame: len(shaped(frame[..., ::-1]).pred[0])
     if kind == "upstream":  # As its detect program does it, since AutoShape cannot take an oblong.
         torch, backend = import_module("torch"), upstream("models.common").DetectMultiBackend(model)
-        letterbox, suppress = (
-            upstream("utils.augmentations").letterbox,
-            upstream("utils.general").non_max_suppression,
-        )
+        letterbox = upstream("utils.augmentations").letterbox
+        suppress = upstream("utils.general").non_max_suppression
 
         def call(frame: Any) -> int:
             planes = np.ascontiguousarray(

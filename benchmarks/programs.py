@@ -114,8 +114,7 @@ def video(folder: Path) -> None:
 
 
 def train(folder: Path) -> None:
-    """Speed is that of whole epochs, validation included, from the difference of a long
-    and a short run."""
+    """Whole epochs, validation included, from the difference of a long and a short run."""
     dataset = open_dataset(DATA / "bccd")
     pictures, held_out = dataset.for_training()
     data, rows = as_yolo(folder, dataset.names, train=pictures, val=held_out), []

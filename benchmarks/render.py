@@ -1,5 +1,4 @@
-"""Writes the recorded results into the docs, between `<!-- results: NAME -->` and `<!--
-end -->`."""
+"""Writes each recorded result into the docs, after its `<!-- results: NAME -->`."""
 
 import json
 import re

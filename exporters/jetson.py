@@ -32,10 +32,8 @@ def requirements(numpy_version: str | None, cuda_major: int) -> list[str]:
 def commands(
     model: Path, venv: Path, numpy_version: str | None, cuda_major: int
 ) -> list[list[str]]:
-    pip, tool = (
-        [str(venv / "bin" / "python"), "-m", "pip", "install"],
-        str(venv / "bin" / "yolo-deploy"),
-    )
+    pip = [str(venv / "bin" / "python"), "-m", "pip", "install"]
+    tool = str(venv / "bin" / "yolo-deploy")
     return [
         [sys.executable, "-m", "venv", "--system-site-packages", str(venv)],
         [*pip, *requirements(numpy_version, cuda_major)],

@@ -51,10 +51,8 @@ if __name__ == "__main__":
     triton.runtime.driver.set_active(gpu)
     program = Program(*timing_source(model).graph(precision), host, native=True)
     images = torch.empty(int(batch), 640, 640, 3, dtype=torch.uint8, device=host)
-    rows, counts = (
-        torch.empty(int(batch), 25200, 86, device=host),
-        torch.empty(int(batch), dtype=torch.int32, device=host),
-    )
+    rows = torch.empty(int(batch), 25200, 86, device=host)
+    counts = torch.empty(int(batch), dtype=torch.int32, device=host)
     launches = [
         letterbox_launch(
             images[0], place((640, 640), InputSize(320, 320), 32, "letterbox"), images[0]

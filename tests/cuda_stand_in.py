@@ -1,5 +1,4 @@
-"""The CUDA driver for machines without one: host memory, and streams that run only when
-waited for."""
+"""A CUDA driver without a GPU: host memory, and streams that run only when waited for."""
 
 import ctypes
 import inspect

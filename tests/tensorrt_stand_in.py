@@ -127,10 +127,8 @@ class ICudaEngine:
     def __init__(self, model, profile):
         graph = onnx.load_from_string(model).graph
         self._session, self._profile = open_session(model, "stand-in", 1), profile
-        self._inputs, self._tensors = (
-            [t.name for t in graph.input],
-            {t.name: t for t in (*graph.input, *graph.output)},
-        )
+        self._inputs = [t.name for t in graph.input]
+        self._tensors = {t.name: t for t in (*graph.input, *graph.output)}
         self.num_io_tensors = len(self._tensors)
 
     def get_tensor_name(self, index):
@@ -154,12 +152,10 @@ class ICudaEngine:
 
 class IExecutionContext:
     def __init__(self, engine):
-        self._engine, self._driver, self._addresses, self._hosts = (
-            engine,
-            cuda.load_driver(),
-            {},
-            {},
-        )
+        self._engine = engine
+        self._driver = cuda.load_driver()
+        self._addresses = {}
+        self._hosts = {}
         self._callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._compute)
 
     def set_device_memory(self, memory, size):

@@ -85,9 +85,8 @@ def test_the_service_refuses_bad_bodies(service):
         iter([bytes(150_000)] * 2),
         JPEGS[0],
     ]
-    assert [service.post("/detect", content=body).status_code for body in bodies] == [422] * 4 + [
-        413
-    ] * 2 + [200]
+    statuses = [service.post("/detect", content=body).status_code for body in bodies]
+    assert statuses == [422, 422, 422, 422, 413, 413, 200]
 
 
 def test_the_ray_job_survives_a_killed_worker(demo_onnx):

@@ -103,11 +103,10 @@ def test_anchors_fit_long_thin_boxes_and_grow_with_the_stride(coding):
 
 
 def test_cmbn_normalises_by_all_mini_batches_so_far():
-    norm, x = (
-        CrossBatchNorm(3),
-        torch.randn(8, 3, 5, 5, generator=torch.Generator().manual_seed(0))
-        + torch.arange(8.0).view(8, 1, 1, 1),
-    )
+    norm = CrossBatchNorm(3)
+    x = torch.randn(8, 3, 5, 5, generator=torch.Generator().manual_seed(0)) + torch.arange(
+        8.0
+    ).view(8, 1, 1, 1)
     norm.earlier = []
     norm(x[:4])
     assert torch.allclose(norm(x[4:]), torch.nn.BatchNorm2d(3)(x)[4:], atol=1e-4)

@@ -57,10 +57,8 @@ def small(tmp_path):
 
 @pytest.mark.parametrize("name", MADE)
 def test_predictions_equal_darknets_in_pytorch_and_in_onnx(data, cli, name):
-    stored, weights = (
-        np.load(data / f"reference/darknet-{name}.npz"),
-        data / f"weights/darknet/darknet-{name}.weights",
-    )
+    stored = np.load(data / f"reference/darknet-{name}.npz")
+    weights = data / f"weights/darknet/darknet-{name}.weights"
     cli("export", weights, "--out", "a.onnx")
     exported = dense_of(*Source.open("a.onnx").stored, name)(stored["input"][..., ::-1])
     for rows in (predict(load_model(weights), stored["input"]), exported):
@@ -73,10 +71,8 @@ def test_predictions_equal_darknets_in_pytorch_and_in_onnx(data, cli, name):
 def test_the_tree_chooses_darknets_node(data):
     stored = np.load(data / "reference/darknet-yolo9000.npz")
     tree = WordTree(load_model(data / "weights/darknet/darknet-yolo9000.weights").head.parents)
-    chosen, theirs = (
-        tree.choose(stored["pred"][:, 5:] * stored["pred"][:, 4:5]),
-        stored["top_alexeyab"],
-    )
+    chosen = tree.choose(stored["pred"][:, 5:] * stored["pred"][:, 4:5])
+    theirs = stored["top_alexeyab"]
     assert (theirs >= 0).sum() > 10
     assert np.array_equal(chosen[theirs >= 0], theirs[theirs >= 0])
 
@@ -97,10 +93,8 @@ def test_real_models_match_opencv_and_darknet(data, cli, name):
 @pytest.mark.parametrize("name", catalog.DARKNET_NAMES)
 def test_canonical_cfgs_equal_the_built_in_models(data, name):
     with torch.device("meta"):
-        built_in, read = (
-            architecture(name, data / "darknet-cfg/9k.tree"),
-            read_cfg(data / f"darknet-cfg/{name}.cfg"),
-        )
+        built_in = architecture(name, data / "darknet-cfg/9k.tree")
+        read = read_cfg(data / f"darknet-cfg/{name}.cfg")
     assert describe(built_in.network) == describe(read.network)
     assert built_in.info == read.info
 

@@ -123,10 +123,8 @@ def test_a_wrong_plan_is_caught_before_it_is_used(fresh_cache):
 @pytest.mark.parametrize("size_wh", [(1280, 720), (37, 91), (333, 200), (160, 100)])
 def test_resizing_on_the_device_is_within_a_grey_level_of_opencv(size_wh):
     image = np.random.default_rng(0).integers(0, 256, (*size_wh[::-1], 3), np.uint8)
-    placement, frame = (
-        place(size_wh, InputSize(160, 160), 32, "letterbox"),
-        torch.from_numpy(image).to(DEVICE),
-    )
+    placement = place(size_wh, InputSize(160, 160), 32, "letterbox")
+    frame = torch.from_numpy(image).to(DEVICE)
     wanted = placement.apply(image).astype(int)
     with Detector("demo", "fused") as detector:
         from yolo_deploy.runtimes.torch_cuda import PlannedRuntime

@@ -178,10 +178,8 @@ def test_compensated_rounding_beats_the_nearest():
 
 
 def test_the_graph_keeps_the_qdq_rules_of_tensorrt_10_and_11(for_tensorrt):
-    graph, model = (
-        Source.open(for_tensorrt).stored[0],
-        onnx.shape_inference.infer_shapes(onnx.load(for_tensorrt), strict_mode=True),
-    )
+    graph = Source.open(for_tensorrt).stored[0]
+    model = onnx.shape_inference.infer_shapes(onnx.load(for_tensorrt), strict_mode=True)
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
     assert graph.opsets[""] >= 19
     assert not integer_ops(graph)
@@ -189,10 +187,8 @@ def test_the_graph_keeps_the_qdq_rules_of_tensorrt_10_and_11(for_tensorrt):
     def scale(name):
         return float(graph.constants[graph.producers[name].input[1]])
 
-    readers, quantised = (
-        graph.readers(),
-        [node for node in graph.nodes() if node.op_type == "QuantizeLinear"],
-    )
+    readers = graph.readers()
+    quantised = [node for node in graph.nodes() if node.op_type == "QuantizeLinear"]
     assert len(quantised) > 100
     for node in quantised:
         step, zero = (graph.constants[name] for name in node.input[1:])
@@ -304,15 +300,11 @@ def test_qat_rounds_where_the_export_does(pictures, target, domain):
     )
     # One range that clips hard, so that its exact place shows above the rounding noise.
     ranges = model.info.ranges | {f"{target}:{domain}": (-0.3, 0.3)}
-    model, image = (
-        replace(model, info=replace(model.info, ranges=ranges)),
-        scene(0, (128, 128)).image,
-    )
+    model = replace(model, info=replace(model.info, ranges=ranges))
+    image = scene(0, (128, 128)).image
     source = Source("model", model)
-    exact, exported = (
-        reference_of(source)(image),
-        dense_of(*qat.quantised_source(model, target).stored, "")(image),
-    )
+    exact = reference_of(source)(image)
+    exported = dense_of(*qat.quantised_source(model, target).stored, "")(image)
     qat.fake_quantise(model, target)
     assert (
         np.abs(reference_of(source)(image) - exported).mean()
@@ -350,9 +342,7 @@ def test_a_qat_run_hands_its_ranges_to_the_export(cli, scenes_yaml, pictures):
         "--out",
         "a.onnx",
     )
-    graph, (low, high) = (
-        Source.open("a.onnx").stored[0],
-        model.info.ranges["openvino:layers.3.conv"],
-    )
+    graph = Source.open("a.onnx").stored[0]
+    (low, high) = model.info.ranges["openvino:layers.3.conv"]
     step = graph.constants[graph.producers[graph.producers["layers.3.conv"].input[0]].input[1]]
     assert step == pytest.approx((high - low) / 255)

@@ -48,9 +48,8 @@ def test_yolov5_equals_upstream_in_matches_terms_and_gradients(data):
 def test_presets_are_upstreams(data):
     import json
 
-    for name, values in json.loads((data / "reference/architectures.json").read_text())[
-        "hyperparameters"
-    ].items():
+    published = json.loads((data / "reference/architectures.json").read_text())
+    for name, values in published["hyperparameters"].items():
         assert {key: getattr(PRESETS[name], key) for key in values} == values
 
 

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -72,16 +71,15 @@ def computed(graph, y, image, cpu, threads=1, usual_pixels=10**6):
     plan = Plan(
         program.Program(read_layers(graph, [y]), cpu, usual_pixels), *image.shape[:2], threads
     )
-    guard, sizes = 4096, [plan.workspace_bytes] + [plan.scratch_bytes] * threads
-    buffers = [aligned((size + 2 * guard,), np.uint8) for size in sizes]
-    for buffer in buffers:
-        buffer[:] = 255
-    plan.feed(workspace := buffers[0][guard:-guard], image)
-    team = Team(cpu, threads)
-    team.run(plan.steps, workspace.ctypes.data, [b.ctypes.data + guard for b in buffers[1:]])
+    guard, team = 4096, Team(cpu, threads)
+    memory = aligned((plan.bytes + 2 * guard,), np.uint8)
+    memory[:] = 255
+    plan.layout.feed(workspace := memory[guard:-guard], image)
+    team.run(plan, workspace)
     team.close()
-    assert all((b[:guard] == 255).all() and (b[-guard:] == 255).all() for b in buffers)
-    return plan.feature(workspace, y).transpose(0, 3, 1, 2), run_once(graph, image[None], "")[0]
+    assert (np.r_[memory[:guard], memory[-guard:]] == 255).all()
+    (found,) = plan.layout.features(workspace)
+    return found.transpose(0, 3, 1, 2), run_once(graph, image[None], "")[0]
 
 
 @pytest.mark.parametrize("cpu", FLOAT_CPUS, ids=str)
@@ -163,14 +161,9 @@ def test_other_activations_pools_and_routes(data, name):
     assert_agrees(Source.open(data / "weights" / name), processor(), (96, 64))
 
 
-@pytest.mark.parametrize("name", ["yolov5", "yolov8"])
-def test_other_exporters_files(data, yolov5n, cli, name):
-    path, picture = data / "weights/onnx/yolov8n.onnx", data / "coco128/images/000000000257.jpg"
-    if name == "yolov5":
-        cli("export", yolov5n, "--layout", "yolov5", "--out", path := "bare.onnx")
-        model = onnx.load(path)
-        del model.metadata_props[:]
-        onnx.save(model, path)
+@pytest.mark.parametrize("name", ["yolov5n-stock", "yolov8n"])
+def test_other_exporters_files(data, name):
+    path, picture = data / f"weights/onnx/{name}.onnx", data / "coco128/images/000000000257.jpg"
     found = Detector(path, "native")(picture)
     assert len(found) > 5
     assert_same(found, Detector(path, "onnxruntime", "cpu")(picture), 0.05, 1e-4)

@@ -30,11 +30,9 @@ def rules(classes=3, conf=0.1, iou=0.45, max_det=1000, **others):
 def test_greedy_equals_the_textbook_loop(seed, count, overlap, agnostic, max_det):
     found = crowd(seed, count)
     boxes, scores, _, _ = rules(iou=overlap, agnostic=agnostic, max_det=max_det)(found)
-    groups, overlaps, kept = (
-        found.scores.argmax(1) * (not agnostic),
-        iou(found.xyxy, found.xyxy),
-        [],
-    )
+    groups = found.scores.argmax(1) * (not agnostic)
+    overlaps = iou(found.xyxy, found.xyxy)
+    kept = []
     for at in np.argsort(-found.scores.max(1), kind="stable"):
         rivals = overlaps[at, kept][groups[kept] == groups[at]]
         if found.scores[at].max() > 0.1 and len(kept) < max_det and not (rivals > overlap).any():

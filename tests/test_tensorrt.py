@@ -182,11 +182,9 @@ def test_a_mismatch_names_both_sides(cli, monkeypatch):
 def test_frames_on_the_gpu_in_the_apps_own_context(demo_onnx, wanted):
     class Frame:
         def __init__(self, image):
-            self.shape, self.dtype, address = (
-                image.shape,
-                image.dtype,
-                int(app.call("cuMemAlloc", image.nbytes)),
-            )
+            self.shape = image.shape
+            self.dtype = image.dtype
+            address = int(app.call("cuMemAlloc", image.nbytes))
             app.call("cuMemcpyHtoD", address, image.ctypes.data, image.nbytes)
             self.__cuda_array_interface__ = {
                 "shape": image.shape,
@@ -213,6 +211,5 @@ def test_the_pycuda_app(demo_onnx, wanted, monkeypatch, capsys):
     write_picture(Path("a.png"), PICTURES[0])
     monkeypatch.setattr(sys, "argv", ["pycuda_app.py", str(demo_onnx), "a.png"])
     runpy.run_path(str(ROOT / "runtimes/pycuda_app.py"), run_name="__main__")
-    assert [row["label"] for row in json.loads(capsys.readouterr().out)["detections"]] == wanted[
-        0
-    ].labels
+    rows = json.loads(capsys.readouterr().out)["detections"]
+    assert [row["label"] for row in rows] == wanted[0].labels

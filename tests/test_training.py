@@ -222,11 +222,9 @@ def write_blocks(first_class):
     """One red or blue block on noise."""
     rng = np.random.default_rng(0)
     for at in range(288):
-        image, kind, size = (
-            rng.integers(60, 120, (64, 64, 3), np.uint8),
-            at % 2,
-            rng.integers(18, 32, 2),
-        )
+        image = rng.integers(60, 120, (64, 64, 3), np.uint8)
+        kind = at % 2
+        size = rng.integers(18, 32, 2)
         corner, split = rng.integers(0, 64 - size), "train" if at < 256 else "val"
         cv2.rectangle(image, (*corner, *size), (255 * kind, 40, 255 - 255 * kind), -1)
         write_picture(path := Path(f"blocks/{split}/{at}.png"), image)

@@ -87,11 +87,9 @@ class Detector:
             opened.close()
             raise
         self.runtime, self.device = opened.name, opened.request.device
-        self.precision, self.size, self.names = (
-            opened.request.precision,
-            viewer.size,
-            self.info.labels,
-        )
+        self.precision = opened.request.precision
+        self.size = viewer.size
+        self.names = self.info.labels
         self.batch_size, self.workers = opened.batch, opened.workers
         self.pipeline = Pipeline(opened, viewer, rules, self.names)
         self._runners = ThreadPoolExecutor(opened.workers, "yolo-deploy-runner")

@@ -76,11 +76,9 @@ def measure(
     rivals: dict[str, Callable[[], object]] | None = None,
 ) -> Record:
     """Medians per batch. Each stage is timed alone; in the whole call they overlap."""
-    pipeline, runtime, conf = (
-        detector.pipeline,
-        detector.pipeline.runtime,
-        detector.pipeline.selection.floor,
-    )
+    pipeline = detector.pipeline
+    runtime = detector.pipeline.runtime
+    conf = detector.pipeline.selection.floor
     images = [frames[at % len(frames)] for at in range(batch)]
     regions = [pipeline.viewer((image.shape[1], image.shape[0])) for image in images]
     jobs = [

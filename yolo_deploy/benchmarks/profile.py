@@ -40,10 +40,8 @@ def profile(detector: Detector, frame: Array, batch: int) -> list[Record]:
     elif isinstance(runtime, OnnxCpu):
         layers, (flops_per_ms, bytes_per_ms) = _onnx_layers(runtime, image, conf), _cpu_peaks()
     elif detector.runtime == "fused" and detector.device != "cpu":
-        layers, (flops_per_ms, bytes_per_ms) = (
-            _fused_layers(runtime, image, batch, conf),
-            _gpu_peaks(detector.device),
-        )
+        layers = _fused_layers(runtime, image, batch, conf)
+        (flops_per_ms, bytes_per_ms) = _gpu_peaks(detector.device)
     else:
         raise InputError(
             "--profile needs --runtime native or onnxruntime on a CPU, or fused on a GPU"
@@ -57,13 +55,15 @@ def profile(detector: Detector, frame: Array, batch: int) -> list[Record]:
 
 def _native_layers(runtime: Any, image: Array) -> list[Layer]:
     """The floor counts a direct convolution's arithmetic, which Winograd can beat."""
+    from yolo_deploy.runtimes.native.packing import aligned
+
     program, plan, runs = runtime.program, runtime.plan(*image.shape[:2], runtime.threads), []
-    with runtime.memory(plan, runtime.threads) as (workspace, scratches):
-        for _ in range(_RUNS):
-            plan.feed(workspace, image)
-            began = time.perf_counter()
-            cycles = runtime.team.run(plan.steps, workspace.ctypes.data, scratches)
-            runs.append(cycles / cycles.sum() * 1000 * (time.perf_counter() - began))
+    workspace = aligned((plan.bytes,), np.uint8)
+    for _ in range(_RUNS):
+        plan.layout.feed(workspace, image)
+        began = time.perf_counter()
+        cycles = runtime.team.run(plan, workspace)
+        runs.append(cycles / cycles.sum() * 1000 * (time.perf_counter() - began))
     layers, network = [], program.layers
     for at, (step, ms) in enumerate(zip(network.steps, np.median(runs, 0), strict=True)):
         cells = {
@@ -73,15 +73,11 @@ def _native_layers(runtime: Any, image: Array) -> list[Layer]:
             n * network.channels[name] * program.storage.size(name) for name, n in cells.items()
         )
         if packed := program.packed.get(at):
-            shape, name = (
-                (sum(count for _, count in step.outputs), *step.weight.shape[1:]),
-                step.outputs[0][0],
-            )
+            shape = (sum(count for _, count in step.outputs), *step.weight.shape[1:])
+            name = step.outputs[0][0]
             title = f"{at}: {shape[1]} to {shape[0]} by {shape[2]}x{shape[3]}/{step.stride}"
-            kind, flops = (
-                "winograd" if packed.tiling else "direct",
-                2 * cells[name] * math.prod(shape),
-            )
+            kind = "winograd" if packed.tiling else "direct"
+            flops = 2 * cells[name] * math.prod(shape)
             layers.append(Layer(title, kind, ms, flops, moved + packed.weights.nbytes))
         else:
             layers.append(Layer(f"{at}: {step.size}x{step.size}", "pool", ms, 0, moved))

@@ -72,8 +72,7 @@ def cells(models: Sequence[str], device: str, data: Path | None, **shared: Any) 
 
 
 def run_table(todo: Sequence[Cell], measure: Callable[[Cell], Record]) -> Iterator[Record]:
-    """Each cell has a process of its own, so one that is killed for its memory takes no
-    other along."""
+    """Each cell has its own process, so one that is killed for its memory dies alone."""
     for cell in todo:
         published = {"published": PUBLISHED[cell.model]._asdict()}
         try:
@@ -101,11 +100,9 @@ def run_table(todo: Sequence[Cell], measure: Callable[[Cell], Record]) -> Iterat
 def measure_cell(cell: Cell) -> Record:
     from yolo_deploy.benchmarks.eager import cost, eager
 
-    name, size, tta = (
-        cell.model.removesuffix("+tta"),
-        PUBLISHED[cell.model].size,
-        cell.model == TTA_ROW,
-    )
+    name = cell.model.removesuffix("+tta")
+    size = PUBLISHED[cell.model].size
+    tta = cell.model == TTA_ROW
     real = catalog.cached_weights(name).is_file()
     source = Source.open(name) if real else latency.timing_source(name)
     assert source.model is not None

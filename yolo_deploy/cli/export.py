@@ -56,10 +56,8 @@ def export(
     from yolo_deploy.exporters.options import SUFFIXES, ExportOptions, parse_batch
     from yolo_deploy.runtimes.tensorrt.build import parse_arch
 
-    arch, batches = (
-        parse_arch(gpu_arch) if gpu_arch else None,
-        parse_batch(batch) if batch else None,
-    )
+    arch = parse_arch(gpu_arch) if gpu_arch else None
+    batches = parse_batch(batch) if batch else None
     if model is None:
         say(
             "No MODEL given, so this exports the bundled demo model. For your own: "

@@ -139,10 +139,8 @@ def train(
             say(f"Wrote previews to {folder}.")
             return
         else:
-            best, result = (
-                Trainer(folder, settings, group, compiled).run().best,
-                folder / run_folder.BEST,
-            )
+            best = Trainer(folder, settings, group, compiled).run().best
+            result = folder / run_folder.BEST
         if group.leads:
             say(
                 f"Best: epoch {best['epoch']:.0f}, mAP50-95 {100 * best['map']:.1f}, mAP50 "

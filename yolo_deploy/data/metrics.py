@@ -1,5 +1,7 @@
-"""COCO's average precision. hotcoco matches the boxes; the matches are kept, so that curves,
-thresholds and resampled estimates need no second pass."""
+"""COCO's average precision, from hotcoco's matches.
+
+The matches are kept, so that curves, thresholds and resampled estimates need no second pass.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,8 +62,7 @@ class ClassMatches:
         return int(np.flatnonzero(self.hits.any(0)).max(initial=-1)) + 1
 
     def threshold(self, precision: float | None, recall: float | None) -> float | None:
-        """At IoU 0.5: the lowest threshold that keeps a precision, or the highest that reaches a
-        recall. None if there is none."""
+        """At IoU 0.5, the lowest to keep a precision or highest to reach a recall, if any."""
         hits, misses = np.cumsum(self.hits[0]), np.cumsum(self.misses[0])
         following = np.append(self.scores[1:], 0.999 * self.scores[-1:])
         cuts = self.scores > following  # Equal scores pass or fail together.

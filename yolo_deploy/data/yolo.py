@@ -97,8 +97,7 @@ def _locate(path: Path, root: str, entry: str) -> Path:
 
 
 class _LabelFinder:
-    """A picture's label file is in the matching `labels` folder or beside it, in any
-    letter case."""
+    """A label file is in the matching `labels` folder or beside its picture, in any case."""
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, Path]] = {}

@@ -44,8 +44,7 @@ def as_input(graph: Graph, info: ModelInfo, image: Array) -> Array:
 
 
 def reference_of(source: Source) -> Dense:
-    """The PyTorch network as it was trained, before any rewriting; failing that, the
-    source graph."""
+    """The PyTorch network as it was trained; failing that, the source graph."""
     if (model := source.model) is None:
         return dense_of(*source.graph(source.info.precision), source.label)
     import torch
@@ -80,8 +79,7 @@ def dense_of(graph: Graph, info: ModelInfo, label: str) -> Dense:
 def verify(
     reference: Dense, stored: Dense | None, runtime: Runtime, images: Sequence[Array]
 ) -> list[str]:
-    """What was compared and how it differed; raises `CheckError` beyond the precision's
-    tolerance."""
+    """What was compared and how it differed. Raises `CheckError` beyond the tolerance."""
     info, raws, finals, counts = runtime.info, [], [], [0, 0]
     layout = "yolov5" if info.head else info.layout
     select = make_selection(replace(info, thresholds=()), None, None, None, 300, None, False, False)

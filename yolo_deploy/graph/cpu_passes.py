@@ -2,9 +2,18 @@
 
 import numpy as np
 
-from yolo_deploy.graph.editor import FLOAT, Graph, attributes, set_attributes, value
+from yolo_deploy.graph.editor import (
+    FLOAT,
+    INT64,
+    Graph,
+    attributes,
+    set_attributes,
+    shape_of,
+    value,
+)
 from yolo_deploy.graph.lowering import conv_parameters
 from yolo_deploy.graph.precision import trunk
+from yolo_deploy.graph.session import run_once
 
 
 def behead(graph: Graph) -> tuple[Graph, list[str]]:
@@ -20,6 +29,20 @@ def behead(graph: Graph) -> tuple[Graph, list[str]]:
         head.inputs.append(value(cells := f"{name}_nhwc", FLOAT, None))
         head.op("Transpose", cells, perm=[0, 3, 1, 2], out=name)
     return head, features
+
+
+def resize_by_factors(graph: Graph) -> None:
+    """For a fixed input: older exporters give Resize a size, which they compute in the graph."""
+    sized = [node for node in graph.nodes() if node.op_type == "Resize" and any(node.input[3:])]
+    if not sized:
+        return
+    probe = graph.copy()
+    maps = (name for node in sized for name in (node.input[0], node.output[0]))
+    probe.outputs = [value(probe.op("Shape", name), INT64, None) for name in maps]
+    pixels = np.zeros([1, *map(int, shape_of(graph.inputs[0])[1:])], np.uint8)
+    shapes = run_once(probe, pixels, "the model")
+    for node, before, after in zip(sized, shapes[::2], shapes[1::2], strict=True):
+        node.input[1:] = ["", graph.constant((after / before).astype(np.float32))]
 
 
 def interleaved_stem(graph: Graph) -> None:

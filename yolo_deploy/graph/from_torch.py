@@ -35,8 +35,7 @@ def trunk_graph(model: Model) -> Graph:
 
 
 def trace(network: Network) -> tuple[fx.Graph, Graph, dict[fx.Node, str]]:
-    """A network without BatchNorm as PyTorch steps and as ONNX, and the tensor that each
-    step makes.
+    """A network without BatchNorm as PyTorch steps and as ONNX, and each step's tensor.
 
     A convolution's result is named after its module.
     """

@@ -272,11 +272,9 @@ class _Reader:
         layers.steps.append(step)
 
     def _concat(self, node: NodeProto) -> None:
-        layers, joined, parts = (
-            self.layers,
-            node.output[0],
-            [self._base(name) for name in node.input],
-        )
+        layers = self.layers
+        joined = node.output[0]
+        parts = [self._base(name) for name in node.input]
         if (
             attributes(node)["axis"] != 1
             or not set(parts) <= set(layers.channels)

@@ -20,8 +20,7 @@ class Network(nn.Module):
         self._last_use |= dict.fromkeys(outputs, len(layers))
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """RGB `[B, 3, H, W]` from 0 to 1, to one raw `[B, anchors * (5 + classes), h, w]`
-        a level."""
+        """RGB `[B, 3, H, W]`, 0 to 1, to a `[B, anchors * (5 + classes), h, w]` a level."""
         results = {IMAGE: images}
         for at, (layer, sources) in enumerate(zip(self.layers, self.inputs, strict=True)):
             results[at] = layer(*(results[source] for source in sources))

@@ -51,9 +51,8 @@ class OnnxCpu(CpuRuntime):
         self._session(crowded=False)
 
     def infer(self, inputs: list[Array], crowded: bool) -> Array:
-        output: Array = self._session(crowded).run(
-            None, dict(zip(self._inputs, inputs, strict=True))
-        )[0]
+        feed = dict(zip(self._inputs, inputs, strict=True))
+        output: Array = self._session(crowded).run(None, feed)[0]
         return output
 
     def close(self) -> None:

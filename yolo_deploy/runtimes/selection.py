@@ -56,14 +56,7 @@ def open_runtime(
 
     refusals: list[UnavailableError] = []
     for gpu in _devices(device, runtime):
-        own = (
-            "fp32"
-            if only
-            else "fp16"
-            if source.model and gpu is not None
-            else source.info.precision
-        )
-        request = Request(gpu, precision or own, threads or cores(), size)
+        request = Request(gpu, precision or _own_precision(source, gpu), threads or cores(), size)
         for attempt in _attempts(runtime, source, request):
             try:
                 opened = attempt()
@@ -118,6 +111,12 @@ def runs_natively(source: Source) -> bool:
     except UnavailableError:
         return False
     return True
+
+
+def _own_precision(source: Source, gpu: int | None) -> Precision:
+    if source.only_runtime:  # A compiled file tells its own once it is open.
+        return "fp32"
+    return "fp16" if source.model and gpu is not None else source.info.precision
 
 
 def _attempts(runtime: str, source: Source, request: Request) -> Iterator[Callable[[], Runtime]]:

@@ -72,8 +72,7 @@ class VideoSource:
         return VideoSource(text, False, f"file:{text}")
 
     def frames(self, timeout: float) -> Iterator[Decoded]:
-        """Raises `InputError`, with no address in it, when the source fails or a file is
-        cut short."""
+        """Raises `InputError`, without the address, if the source fails or is cut short."""
         options = (
             {"rtsp_transport": "tcp", "analyzeduration": "500000", "fpsprobesize": "0"}
             if self.live

@@ -57,12 +57,10 @@ class Stream:
     ) -> None:
         if not stall_seconds > 0:
             raise InputError(f"stall_seconds must be above 0, not {stall_seconds}")
-        self._submit, self._batch, self._workers, self._stall_seconds = (
-            submit,
-            batch,
-            workers,
-            stall_seconds,
-        )
+        self._submit = submit
+        self._batch = batch
+        self._workers = workers
+        self._stall_seconds = stall_seconds
         self._changed, self._closed = threading.Condition(), False
         self._readers: dict[str, Reader] = {}
         self._turns: deque[Reader] = deque()

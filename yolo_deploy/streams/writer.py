@@ -53,10 +53,8 @@ class VideoWriter:
         size_wh = image.shape[1], image.shape[0]
         if self._video is None:
             options = {"preset": "ultrafast", "crf": "23", "g": "50"}
-            self._video, self._start = (
-                self._container.add_stream("libx264", 30, options),
-                result.timestamp,
-            )
+            self._video = self._container.add_stream("libx264", 30, options)
+            self._start = result.timestamp
             self._video.width, self._video.height = (side + side % 2 for side in size_wh)
             self._video.time_base = self._video.codec_context.time_base = _TICK
         if size_wh != (self._video.width, self._video.height):

@@ -45,8 +45,7 @@ def recall(sizes_wh: Array, head: Head, ratio: float) -> float:
 
 
 def fit_anchors(sizes_wh: Array, head: Head, ratio: float, seed: int) -> Head:
-    """YOLOv2's k-means under 1 - IoU; for YOLOv5's box coding, then evolved for its own
-    matching."""
+    """YOLOv2's k-means under 1 - IoU; for YOLOv5, then evolved for its own matching."""
     rng = np.random.default_rng(seed)
     sizes = rng.permutation(sizes_wh)[:_MOST_BOXES].clip(1)
     count = sum(len(level.anchors_wh) for level in head.levels)

@@ -49,10 +49,8 @@ def mosaic(items: Sequence[Item], size_wh: tuple[int, int], rng: Rng) -> Item:
     centre, placed = (rng.uniform(0.5, 1.5, 2) * size_wh).astype(int), []
     for item, before in zip(items, ((1, 1), (0, 1), (1, 0), (0, 0)), strict=True):
         corner = centre - np.multiply(before, item.size_wh)
-        (x1, y1), (x2, y2) = (
-            np.maximum(corner, 0),
-            np.minimum(corner + item.size_wh, canvas.shape[1::-1]),
-        )
+        (x1, y1) = np.maximum(corner, 0)
+        (x2, y2) = np.minimum(corner + item.size_wh, canvas.shape[1::-1])
         canvas[y1:y2, x1:x2] = item.image[
             y1 - corner[1] : y2 - corner[1], x1 - corner[0] : x2 - corner[0]
         ]

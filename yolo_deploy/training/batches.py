@@ -83,12 +83,10 @@ class Batches(torch.utils.data.Dataset[Batch]):
                     "the albumentations hyperparameter needs: pip install albumentations"
                 )
             os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Or its import calls PyPI.
-        self.pictures, self.settings, self.rank, self.processes = (
-            pictures,
-            settings,
-            rank,
-            processes,
-        )
+        self.pictures = pictures
+        self.settings = settings
+        self.rank = rank
+        self.processes = processes
         self.steps = math.ceil(len(pictures.samples) / settings.batch)
         self._boxed = [at for at, s in enumerate(pictures.samples) if s.picture_class is None]
 
@@ -101,10 +99,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         )
         images, targets, classes = np.empty((len(places), *size_wh[::-1], 3), np.uint8), [], []
         for at, position in enumerate(places):
-            index, rng = (
-                order[position % len(order)],
-                np.random.default_rng([settings.seed, epoch, position, 1]),
-            )
+            index = order[position % len(order)]
+            rng = np.random.default_rng([settings.seed, epoch, position, 1])
             item = self._augmented(index, epoch, rng)
             if item.size_wh != size_wh:
                 item = item.moved(

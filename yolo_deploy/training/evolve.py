@@ -50,10 +50,8 @@ def evolve(folder: Path, settings: Settings, generations: int, cluster: Cluster)
     """Generations that `folder` already holds are kept, and an unfinished one is resumed."""
     runs: list[Progress] = []
     for generation in range(generations):
-        place, rng = (
-            folder / f"generation{generation}",
-            np.random.default_rng([settings.seed, generation]),
-        )
+        place = folder / f"generation{generation}"
+        rng = np.random.default_rng([settings.seed, generation])
         ranked = sorted(runs, key=lambda run: -fitness(run.best))[:_PARENTS]
         if cluster.share((place / STATE).exists()):
             progress = run_folder.load_state(place)[2]

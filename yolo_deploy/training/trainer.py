@@ -65,10 +65,8 @@ class Trainer:
         faults.each(lambda sample: as_bgr(sample.path).shape, self.val if cluster.leads else ())
         faults.raise_any()
         if not resumed:
-            model, self.progress = (
-                starting_model(settings, names, train),
-                Progress(settings, digest),
-            )
+            model = starting_model(settings, names, train)
+            self.progress = Progress(settings, digest)
             if settings.qat:
                 model = qat.prepare(model, [sample.path for sample in train], settings.qat)
         elif digest != self.progress.data_digest:

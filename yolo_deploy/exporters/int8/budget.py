@@ -90,10 +90,8 @@ class _Search:
         )
         if graph.opsets[""] < (opset := _HALF_SCALES_OPSET if on_gpu else 13):
             graph = Graph(version_converter.convert_version(graph.to_model(), opset))
-        self.float_source, self.placement = (
-            Source("the float model", stored=(graph, info)),
-            Placement(graph, self.target),
-        )
+        self.float_source = Source("the float model", stored=(graph, info))
+        self.placement = Placement(graph, self.target)
 
         dataset = open_dataset(options.data)
         split = split_pictures(dataset)
@@ -156,10 +154,8 @@ class _Search:
         inputs = list(
             inputs_for(self.placement.graph, self.info, self.calibrating[:_RANKING_PICTURES])
         )
-        ranked, budget = (
-            rank_domains(self.placement, self.ranges, self.rounded, inputs),
-            self.options.max_drop,
-        )
+        ranked = rank_domains(self.placement, self.ranges, self.rounded, inputs)
+        budget = self.options.max_drop
         failed, count, most = 0, 1, max(1, len(ranked) // 2)
         while (best := self.attempt(ranked[:count])).loss.high > budget:
             if count == most:

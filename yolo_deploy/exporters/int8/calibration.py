@@ -15,8 +15,7 @@ _SAMPLED = 60_000
 # first.
 _BIN_VALUES = np.nan_to_num(((np.arange(1 << 16, dtype=np.uint32) << 16) | 0x8000).view(np.float32))
 _POWER = 2.5
-"""Above two, since the rare large values are the objects (yolov5n agreed 2 points better
-than at 2)."""
+"""Above two, as the rare large values are the objects: yolov5n agreed 2 points better."""
 _SHRINKS = np.geomspace(1, 0.03, 40)
 
 

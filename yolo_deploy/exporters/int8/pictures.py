@@ -27,8 +27,7 @@ class Split:
 
 
 def split_pictures(dataset: Dataset) -> Split:
-    """Judge on the val split if there is one of a useful size, otherwise on three
-    pictures in four."""
+    """Judge on the val split if it has a useful size, otherwise on three pictures in four."""
     rng, seen = np.random.default_rng(0), set()
 
     def distinct(samples: Sequence[Sample], most: int) -> list[Sample]:

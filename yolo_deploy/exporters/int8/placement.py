@@ -234,13 +234,9 @@ class Placement:
                 *grid.operands,
             )
             return weights
-        if self.scheme.inner and (
-            settings["kernel_shape"],
-            settings["strides"],
-            settings["pads"],
-        ) == ([6, 6], [2, 2], [2] * 4):
-            # ONNX Runtime's fast integer kernel needs four channels or more: fold 2x2 pixels into
-            # twelve.
+        window = settings["kernel_shape"], settings["strides"], settings["pads"]
+        if self.scheme.inner and window == ([6, 6], [2, 2], [2] * 4):
+            # ONNX Runtime's fast integer kernel needs four channels: fold 2x2 pixels into twelve.
             halves = graph.op("Div", graph.slice(graph.op("Shape", pixels), 1, 3), 2)
             rows, columns = graph.slice(halves, 0, 1), graph.slice(halves, 1, 2)
             pairs = graph.op("Reshape", pixels, graph.op("Concat", [-1, 2], columns, [6], axis=0))

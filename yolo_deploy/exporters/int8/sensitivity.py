@@ -15,8 +15,7 @@ from yolo_deploy.graph.session import open_session
 def rank_domains(
     placement: Placement, ranges: Ranges, rounded: Mapping[str, Rounded], inputs: Sequence[Array]
 ) -> list[str]:
-    """Worst first, by the squared error of the network's raw outputs, each relative to
-    its spread."""
+    """Worst first, by the squared error of the raw outputs, each relative to its spread."""
     hidden = {conv.output[0] for conv in placement.hidden}
     ends = [
         n.output[0]

@@ -1,5 +1,7 @@
-"""What the sections of a Darknet cfg mean. Anything that could change the output is understood
-or refused, with its line."""
+"""What the sections of a Darknet cfg mean.
+
+Anything that could change the output is understood, or refused with its line.
+"""
 
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath

@@ -116,9 +116,10 @@ def conv(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """`cells`, `height` and `width` are the output's. A pitch is the channels of the whole buffer
-    that a map is part of. Filters from `SPLIT` on go to `out2`. `weight` is `[filters, y,
-    x, channel]`.
+    """`cells`, `height` and `width` are the output's; `weight` is `[filters, y, x, channel]`.
+
+    A pitch is the channels of the whole buffer that a map is part of. Filters from `SPLIT` on go
+    to `out2`.
     """
     # Neighbouring programs share their input cells, which then stay in L2.
     ACROSS: tl.constexpr = (FILTERS + BLOCK_N - 1) // BLOCK_N

@@ -26,11 +26,9 @@ def pool(
     n = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
     mask = (m < cells)[:, None] & (n < CHANNELS)[None, :]
     in_height, in_width = height * STRIDE // UP, width * STRIDE // UP
-    image, top, left = (
-        m // width // height,
-        m // width % height * STRIDE // UP - PAD,
-        m % width * STRIDE // UP - PAD,
-    )
+    image = m // width // height
+    top = m // width % height * STRIDE // UP - PAD
+    left = m % width * STRIDE // UP - PAD
     best = tl.full((BLOCK_M, BLOCK_N), float("-inf"), tl.float32)
     for dy in range(SIZE):
         # Clamping repeats a cell that is in the window anyway, so padding never wins.

@@ -157,14 +157,10 @@ def _both_ways(
         column = [code.load(address(x + y * side), code.floats) for y in range(side)]
         for y, value in enumerate(arithmetic.product(matrix, column)):
             code.store(task.scratch + x * size + y * side * size, value)
-    for y in code.loop(0, lines):
-        start = task.scratch + y * (side * size)
-        yield (
-            y,
-            arithmetic.product(
-                matrix, [code.load(start + x * size, code.floats) for x in range(side)]
-            ),
-        )
+    for line in code.loop(0, lines):
+        start = task.scratch + line * (side * size)
+        row = [code.load(start + at * size, code.floats) for at in range(side)]
+        yield line, arithmetic.product(matrix, row)
 
 
 def pool(cpu: Processor, mixed: bool) -> str:

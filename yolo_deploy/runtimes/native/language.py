@@ -63,11 +63,11 @@ class Value:
         chosen = self.code.builder.select(self.raw, if_true.raw, if_true.like(if_false).raw)
         return Value(self.code, chosen)
 
-    def at_most(self, limit: Any) -> "Value":
+    def at_most(self, limit: Any) -> Any:
         """NaN becomes the limit."""
         return (self < limit).choose(self, limit)
 
-    def at_least(self, limit: Any) -> "Value":
+    def at_least(self, limit: Any) -> Any:
         return (self > limit).choose(self, limit)
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
@@ -136,7 +136,7 @@ class Code:
     def record(self, kind: type[Record], address: Value, index: Any = 0) -> Record:
         """Reads one of the named tuples that `pack` wrote. Its floats come as vectors."""
         address = address + index * WORD * len(kind.__annotations__)
-        fields = (
+        fields: Iterator[Any] = (
             self.spread(self.load(address + WORD * at, F64).cast("fptrunc", F32))
             if annotation is Real
             else self.load(address + WORD * at, I64)

@@ -40,49 +40,54 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + LINE, np.uint8)
-    return memory[-memory.ctypes.data % LINE :][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % LINE)
 
 
 def pack_conv(step: Conv, storage: Storage, cpu: Processor, tiling: Tiling | None) -> Packed:
-    size = storage.size(step.source)
+    size, (scale, zero) = storage.size(step.source), storage.grid(step.source)
     if (integer := size == 1) != (step.gain is not None):
-        raise UnavailableError(
-            f"this runtime has no kernel for int8 weights on float {step.source}"
-        )
+        raise UnavailableError(f"this runtime has no kernel for int8 Conv of float {step.source}")
     if integer and not cpu.vnni and np.abs(step.weight.astype(int)).max() > _UNSATURATED:
         raise UnavailableError("without VNNI, the native runtime needs INT8 exported for a CPU")
     taps = _taps(step, storage, cpu.lanes if tiling else DEPTH_STEP // size)
-    depths, weight = [tap.shape[1] * size for tap in taps], np.concatenate(taps, 1)
-    scale, zero = storage.grid(step.source)
+    weight = np.concatenate(taps, 1).astype(np.int8 if integer else np.float32, copy=False)
     gain = np.ones(len(weight)) if step.gain is None else step.gain.astype(np.float64) * scale
     bias = step.bias - gain * zero * weight.sum(1) if zero else step.bias
 
-    starts = np.cumsum([0, *(storage.width(name) for name, _ in step.outputs)])
-    places = np.concatenate(
-        [storage.places(n) + at for (n, _), at in zip(step.outputs, starts, strict=False)]
+    pieces, filters = [], 0
+    for name, _ in step.outputs:
+        pieces.append(filters + storage.places(name))
+        filters += storage.width(name)
+    weight, bias, gain = (
+        _scattered(x, np.hstack(pieces), filters, 0) for x in (weight, bias, gain)
     )
-    weight, bias, gain = (_scattered(x, places, starts[-1], 0) for x in (weight, bias, gain))
-    rows, vectors = next(b for b in _BLOCKS[cpu.lanes] if starts[-1] % (b[1] * cpu.lanes) == 0)
-    mixed = bool(storage.layers.scales)
-    variant, panels = (
-        Variant(rows, vectors, step.activation, integer, mixed),
-        starts[-1] // (vectors * cpu.lanes),
+    rows, vectors = next(b for b in _BLOCKS[cpu.lanes] if filters % (b[1] * cpu.lanes) == 0)
+    variant = Variant(rows, vectors, step.activation, integer, mixed=bool(storage.layers.scales))
+    kernel, settings = (kernels.winograd, [tiling]) if tiling else (kernels.direct, [])
+    return Packed(
+        kernel=address_of(kernel, cpu, variant, *settings),
+        variant=variant,
+        tiling=tiling,
+        depths=[tap.shape[1] * size for tap in taps],
+        weights=_panels(weight, vectors * cpu.lanes, tiling),
+        bias=bias.astype(np.float32),
+        gain=gain.astype(np.float32),
     )
-    words = np.ascontiguousarray(weight, np.int8 if integer else np.float32).view(np.float32)
-    words = words.reshape(panels, vectors * cpu.lanes, -1).transpose(0, 2, 1)
+
+
+def _panels(weight: Array, width: int, tiling: Tiling | None) -> Array:
+    """For each four bytes of depth, those of all a panel's `width` filters lie side by side."""
+    words = np.ascontiguousarray(weight).view(np.int32).reshape(len(weight) // width, width, -1)
+    words = words.transpose(0, 2, 1)
     if tiling:
         transform = np.kron(tiling.filters, tiling.filters).astype(np.float32)
-        weights = aligned((panels, len(transform), words[0].size // 9), np.float32)
-        np.matmul(transform, words.reshape(panels, 9, -1), out=weights)
-        kernel = address_of(kernels.winograd, cpu, variant, tiling)
+        by_tap = words.reshape(len(words), 9, -1).view(np.float32)
+        panels = aligned((len(words), len(transform), by_tap.shape[2]), np.float32)
+        np.matmul(transform, by_tap, out=panels)
     else:
-        weights = aligned(words.shape, np.float32)
-        weights.view(np.int32)[:] = words.view(np.int32)
-        kernel = address_of(kernels.direct, cpu, variant)
-    flat = weights.reshape(panels, -1).view(np.uint8)
-    return Packed(
-        kernel, variant, tiling, depths, flat, bias.astype(np.float32), gain.astype(np.float32)
-    )
+        panels = aligned(words.shape, np.int32)
+        panels[:] = words
+    return panels.reshape(len(words), -1).view(np.uint8)
 
 
 def _taps(step: Conv, storage: Storage, multiple: int) -> list[Array]:

@@ -22,21 +22,21 @@ def share_out(packed: Packed, cells: int, stride: int, threads: int) -> tuple[in
     heavy, depth = packed.weights.nbytes > _HEAVY_BYTES, packed.depths[0]
     each = depth * tiling.points**2 if tiling else min(sum(packed.depths), depth * stride**2)
     fewest = (_FEWEST_TILES if tiling else _FEWEST_CELLS) if heavy else 1
-    chunks = _parts(cells, round_up(max(_SOURCE_BYTES // each, fewest), rows))
+    chunks = parts(cells, round_up(max(_SOURCE_BYTES // each, fewest), rows))
     if not heavy:
         chunks = round_up(max(chunks, TASKS_PER_THREAD * threads), threads)
     elif chunks * panels < threads or panels == 1:
-        chunks = round_up(chunks, _parts(threads, panels))
-    chunk = round_up(_parts(cells, chunks), rows)
-    chunks = _parts(cells, chunk)
+        chunks = round_up(chunks, parts(threads, panels))
+    chunk = round_up(parts(cells, chunks), rows)
+    chunks = parts(cells, chunk)
     if not heavy:
         groups = 1
     elif tiling:  # Each group transforms the tiles anew, so there are only enough to even out.
         groups = 1 if chunks > TASKS_PER_THREAD * threads else math.lcm(chunks, threads) // chunks
     else:
-        groups = _parts(4 * TASKS_PER_THREAD * threads, chunks)
-    return chunk, _parts(panels, groups)
+        groups = parts(4 * TASKS_PER_THREAD * threads, chunks)
+    return chunk, parts(panels, groups)
 
 
-def _parts(whole: int, part: int) -> int:
+def parts(whole: int, part: int) -> int:
     return -(-whole // part)

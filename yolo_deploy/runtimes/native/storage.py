@@ -18,26 +18,16 @@ class Storage:
 
     def __init__(self, layers: Layers, lanes: int) -> None:
         self.layers, self._lanes = layers, lanes
-        cuts = defaultdict(set)
+        cuts: dict[str, set[int]] = defaultdict(set)
         for name, count in layers.channels.items():
             root, start = layers.root(name)
             cuts[root] |= {start, start + count}
-        self._places = {}
-        for root, edges in cuts.items():
-            widths = np.diff(sorted(edges))
-            starts = np.cumsum([0, *(round_up(width, lanes) for width in widths)])
-            pieces = [
-                start + np.arange(width) for start, width in zip(starts, widths, strict=False)
-            ]
-            self._places[root] = np.concatenate(pieces)
+        self._places = {root: _padded(sorted(edges), lanes) for root, edges in cuts.items()}
         for step in layers.steps:
-            pair = (
-                (step.residual, step.outputs[0][0])
-                if isinstance(step, Conv)
-                else (step.source, step.output)
-            )
-            if pair[0] and (pair[0] == layers.image or not np.array_equal(*map(self.places, pair))):
-                raise UnavailableError(f"this runtime has no kernel for the channels of {pair[1]}")
+            if not isinstance(step, Conv):
+                self._require_alike(step.source, step.output)
+            elif step.residual:
+                self._require_alike(step.residual, step.outputs[0][0])
 
     def first(self, name: str) -> int:
         """The place of its first channel in its buffer's cell."""
@@ -50,6 +40,12 @@ class Storage:
         places: Array = self._places[root][start : start + self.layers.channels[name]]
         return places - self.first(name)
 
+    def index(self, name: str) -> tuple[str, slice | Array]:
+        """Its buffer, and what picks its channels from a cell of that."""
+        places = self.first(name) + self.places(name)
+        whole = places[-1] - places[0] < len(places)
+        return self.layers.root(name)[0], slice(places[0], places[-1] + 1) if whole else places
+
     def width(self, name: str) -> int:
         """Its channels, with their padding."""
         return round_up(int(self.places(name)[-1]) + 1, self._lanes)
@@ -61,8 +57,18 @@ class Storage:
     def grid(self, name: str) -> tuple[float, int]:
         """The scale and zero point of a map in 8 bits."""
         scale, zero = self.layers.grid(self.layers.root(name)[0])
-        return scale or 1.0, 0 if scale is None else _SIGNED_ZERO if zero is None else zero
+        if scale is None:
+            return 1.0, 0
+        return scale, _SIGNED_ZERO if zero is None else zero
 
-    def pitch(self, name: str) -> int:
-        """The bytes from one cell to the next."""
-        return self.width(self.layers.root(name)[0]) * self.size(name)
+    def _require_alike(self, read: str, written: str) -> None:
+        if read == self.layers.image or not np.array_equal(self.places(read), self.places(written)):
+            raise UnavailableError(f"this runtime has no kernel for the channels of {written}")
+
+
+def _padded(edges: list[int], lanes: int) -> Array:
+    pieces, start = [], 0
+    for width in np.diff(edges).tolist():
+        pieces.append(start + np.arange(width))
+        start += round_up(width, lanes)
+    return np.concatenate(pieces)

@@ -13,6 +13,7 @@ import numpy as np
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.runtimes.native.compiler import Processor, address_of
 from yolo_deploy.runtimes.native.language import I8, I32, I64, VOID, WORD, Code, Value, Variables
+from yolo_deploy.runtimes.native.plan import Plan
 from yolo_deploy.runtimes.native.records import LINE, Step
 
 _SPINS = 200
@@ -27,15 +28,17 @@ class Team:
         self._give_way = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "yolo-deploy-kernel")
 
-    def run(self, steps: Array, workspace: int, scratches: list[int]) -> Array:
-        """On one thread for each scratch buffer. Returns the processor cycles of each step."""
-        threads = len(scratches)
+    def run(self, plan: Plan, workspace: Array) -> Array:
+        """Returns the processor cycles of each step."""
+        steps, threads = plan.steps, plan.threads
         counters = np.zeros((len(steps), threads + 1, LINE // WORD), np.int64)
 
         def join(me: int) -> None:
-            """One who comes too late reads only the two arrays, which this keeps alive."""
-            plan = steps.ctypes.data, len(steps), counters.ctypes.data
-            self._work(*plan, workspace, scratches[me], me, threads, self._give_way)
+            """It keeps the plan and the workspace alive, even if the caller is interrupted."""
+            maps = workspace.ctypes.data
+            scratch = maps + plan.layout.bytes + me * plan.scratch_bytes
+            shared = steps.ctypes.data, len(steps), counters.ctypes.data
+            self._work(*shared, maps, scratch, me, threads, self._give_way)
 
         helpers = [self._helpers.submit(join, me) for me in range(1, threads)]
         try:

@@ -71,8 +71,7 @@ class TensorRT(Runtime):
     def run_on_gpu(
         self, frames: Sequence[Any], placements: Sequence[Placement], conf: float
     ) -> list[Candidates]:
-        """Frames that need only padding stay on the device. Resizing them there would take a
-        kernel of our own, so the others come to the host."""
+        """Frames that need only padding stay on the device; the others are resized on the host."""
         cuda, (width, height) = self._cuda, placements[0].padded_wh
         with self._lock, cuda.current():
             addresses = [self._address(frame) for frame in frames]

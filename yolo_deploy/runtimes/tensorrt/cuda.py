@@ -44,8 +44,7 @@ class Cuda:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Contexts belong to threads, so each call brings its own and then restores the
-        caller's."""
+        """Contexts belong to threads, so a call brings its own, then restores the caller's."""
         self.call("cuCtxPushCurrent", self._context)
         try:
             yield

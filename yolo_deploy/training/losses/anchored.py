@@ -63,8 +63,7 @@ class _BestAnchorLoss(Loss):
     def regression(
         self, found: Positives, level: Level, batch: Batch
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The wanted sigmoid of the centre, the squared error of the log size, and each
-        box's weight."""
+        """The centre's wanted sigmoid, the log size's squared error, and each box's weight."""
         inside = found.truths[:, :2] / level.stride - found.cells_xy
         centres = (inside + (level.scale_xy - 1) / 2) / level.scale_xy
         size_error = (
@@ -96,9 +95,8 @@ class RegionLoss(_BestAnchorLoss):
             centres, size_error, weight = self.regression(found, level, batch)
             box = (weight * ((found.logits[:, :2].sigmoid() - centres).square() + size_error)).sum()
             if seen < PRIOR_PICTURES:  # Early on, idle predictions are drawn to their anchors.
-                strays = (logits[..., :2].sigmoid() - 0.5).square().sum(-1) + logits[
-                    ..., 2:4
-                ].square().sum(-1)
+                strays = (logits[..., :2].sigmoid() - 0.5).square().sum(-1)
+                strays = strays + logits[..., 2:4].square().sum(-1)
                 box = box + PRIOR_SCALE * (strays.sum() - strays[found.places].sum())
             fit = overlap(found.boxes, found.truths).detach()
             objectness = OBJECT_SCALE * (found.logits[:, 4].sigmoid() - fit).square().sum()

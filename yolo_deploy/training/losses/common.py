@@ -17,13 +17,14 @@ from yolo_deploy.training.settings import BoxLoss, Hyper
 
 _EPS = 1e-7
 DARKNET_GAIN = 0.02
-"""Darknet's losses are sums over a picture; this suits them to the same learning rate as
-YOLOv5's."""
+"""Darknet's losses are sums over a picture; this suits them to YOLOv5's learning rate."""
 
 
 class Assigned(NamedTuple):
-    """The predictions of one level that answer for an object. Worked out on the host, from the
-    labels alone, so that the device never has to be waited for."""
+    """The predictions of one level that answer for an object.
+
+    Worked out on the host, from the labels alone, so that the device is never waited for.
+    """
 
     places: Array
     """int64 `[N, 4]`: image, anchor, row, column."""
@@ -84,8 +85,7 @@ class Loss(ABC):
         return blank.scatter_(1, class_ids[:, None], 1 - smoothing / 2)
 
     def cross_entropy(self, logits: Tensor, targets: Tensor, positive_weight: float) -> Tensor:
-        """Element by element, and focal if `fl_gamma` is set (Lin et al., 2017, with
-        alpha 0.25)."""
+        """Elementwise, and focal if `fl_gamma` is set (Lin et al., 2017, with alpha 0.25)."""
         weight = None if positive_weight == 1 else logits.new_full((), positive_weight)
         loss = functional.binary_cross_entropy_with_logits(
             logits, targets, reduction="none", pos_weight=weight
@@ -109,8 +109,7 @@ def own_cells(targets: Array, level: Level, logits: Tensor) -> Array:
 
 
 def overlap(boxes: Tensor, truths: Tensor, kind: BoxLoss = "iou") -> Tensor:
-    """IoU, GIoU (Rezatofighi et al., 2019), DIoU or CIoU (Zheng et al., 2020) of centre-
-    size boxes."""
+    """IoU, GIoU (Rezatofighi et al., 2019), DIoU or CIoU (Zheng et al., 2020) of xywh boxes."""
     (centre, size), (true_centre, true_size) = boxes.split(2, -1), truths.split(2, -1)
     low, high = centre - size / 2, centre + size / 2
     true_low, true_high = true_centre - true_size / 2, true_centre + true_size / 2

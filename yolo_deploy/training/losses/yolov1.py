@@ -34,10 +34,8 @@ class GridLoss(Loss):
         fits = overlap(boxes, truths).detach()
         # Before any predictor overlaps, the nearest one.
         chosen = (fits - 1e-6 * (boxes - truths).norm(dim=2)).argmax(1)[:, None]
-        answer, fit = (
-            rivals.take_along_dim(chosen[..., None], 1)[:, 0],
-            fits.gather(1, chosen)[:, 0],
-        )
+        answer = rivals.take_along_dim(chosen[..., None], 1)[:, 0]
+        fit = fits.gather(1, chosen)[:, 0]
 
         centres = found.truths[:, :2] / level.stride - found.cells_xy
         wanted = torch.cat([centres, (found.truths[:, 2:] / found.anchors_wh).sqrt()], 1)
