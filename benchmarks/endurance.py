@@ -43,7 +43,7 @@ def soak(_: Path) -> None:
             }
         )
 
-    for runtime in ("onnxruntime", "openvino"):
+    for runtime in ("native", "onnxruntime", "openvino"):
         with Detector(catalog.DEMO_GRAPH, runtime, size=256) as detector:
             for total, count in ((2000, 2000), (20_000, 18_000)):
                 for _sizes in range(count // 20):
@@ -118,7 +118,7 @@ async def load(
 def overload(folder: Path) -> None:
     run(*OURS, "export", YOLOV5N, "--out", model := folder / "yolov5n.onnx")
     bodies = [path.read_bytes() for path in sorted((DATA / "coco-val" / "images").iterdir())[:8]]
-    with Detector(model, "onnxruntime") as detector, socket.socket() as probe:
+    with Detector(model, "native") as detector, socket.socket() as probe:
         answers: list[object] = [found.to_dicts() for found in detector.batch(bodies)]
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -129,7 +129,7 @@ def overload(folder: Path) -> None:
         "--port",
         str(port),
         "--runtime",
-        "onnxruntime",
+        "native",
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -86,7 +86,7 @@ def bare(kind: str, model: str, height: int) -> Callable[[Any], Any]:
         options = runtime.SessionOptions()
         options.add_session_config_entry("session.force_spinning_stop", str(int(height == 384)))
         session = runtime.InferenceSession(model, options)
-        return lambda blob: session.run(None, {"images": blob})[0]
+        return lambda blob: session.run(["output0"], {"images": blob})[0]
     if kind == "openvino":
         compiled = import_module("openvino").compile_model(
             model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
@@ -95,7 +95,7 @@ def bare(kind: str, model: str, height: int) -> Callable[[Any], Any]:
         return lambda blob: request.infer([blob], share_inputs=True, share_outputs=True)[0]
     if kind == "opencv":
         network = cv2.dnn.readNetFromONNX(model)
-        return lambda blob: (network.setInput(blob), network.forward())[1]
+        return lambda blob: (network.setInput(blob), network.forward("output0"))[1]
     if kind == "ncnn":
         ncnn = import_module("ncnn")
         net = ncnn.Net()

@@ -11,11 +11,13 @@ import pytest
 from tests.helpers import python, write_video
 from yolo_deploy import Detector
 from yolo_deploy.benchmarks import report, table
+from yolo_deploy.benchmarks.eager import cost
 from yolo_deploy.benchmarks.latency import timing_source
-from yolo_deploy.core import extras, machine
+from yolo_deploy.core import catalog, extras, machine
 from yolo_deploy.core.files import write_file
 from yolo_deploy.core.images import as_bgr, write_picture
 from yolo_deploy.data.scenes import scene
+from yolo_deploy.models.loading import architecture
 
 
 @pytest.fixture
@@ -216,3 +218,19 @@ def test_the_table_marks_a_row_that_dies_and_goes_on():
     assert alive["eager_ms"] > 0
     assert "out of memory" in str(report.tabulate(records))
     assert "<svg" in report.to_html(records)
+
+
+@pytest.mark.parametrize("name", catalog.YOLOV5_NAMES)
+def test_parameters_and_flops_are_the_published_ones(name):
+    parameters, flops = cost(model := architecture(name))
+    if name == "yolov5l6":  # The one that agrees only with its BatchNorm unfolded.
+        parameters = sum(parameter.numel() for parameter in model.network.parameters())
+    assert (round(parameters / 1e6, 1), round(flops / 1e9, 1)) == table.PUBLISHED[name][-2:]
+
+
+def test_the_native_profile_has_every_kind_of_layer(cli, demo_onnx):
+    options = "--runtime", "native", "--seconds", "0", "--profile", "--json", "a.json"
+    assert "winograd" in cli("bench", demo_onnx, *options).out
+    (record,) = json.loads(Path("a.json").read_text())
+    assert {layer["kind"] for layer in record["layers"]} == {"direct", "winograd", "pool"}
+    assert all(layer["ms"] > 0 for layer in record["layers"])

@@ -24,8 +24,15 @@ def eager(model: Model, device: str, batch: int, size: int) -> Callable[[], obje
 
 
 def cost(model: Model, size_wh: tuple[int, int] = (640, 640)) -> tuple[int, int]:
-    """Parameters with BatchNorm folded, and two operations for each multiply-add of one picture."""
-    network = fused(model.network).to("meta")
+    """Parameters with BatchNorm folded, and two operations for each multiply-add of one picture.
+
+    Adding a convolution's bias counts as one, as it does in the published figures.
+    """
+    network, biased = fused(model.network).to("meta"), []
+    for module in network.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.register_forward_hook(lambda _, __, y: biased.append(y.numel()))
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         network(torch.empty(1, 3, *size_wh[::-1], device="meta"))
-    return sum(parameter.numel() for parameter in network.parameters()), counter.get_total_flops()
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return parameters, counter.get_total_flops() + 2 * sum(biased)

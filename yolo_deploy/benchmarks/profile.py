@@ -54,7 +54,6 @@ def profile(detector: Detector, frame: Array, batch: int) -> list[Record]:
 
 
 def _native_layers(runtime: Any, image: Array) -> list[Layer]:
-    """The floor counts a direct convolution's arithmetic, which Winograd can beat."""
     from yolo_deploy.runtimes.native.packing import aligned
 
     program, plan, runs = runtime.program, runtime.plan(*image.shape[:2], runtime.threads), []
@@ -64,24 +63,25 @@ def _native_layers(runtime: Any, image: Array) -> list[Layer]:
         began = time.perf_counter()
         cycles = runtime.team.run(plan, workspace)
         runs.append(cycles / cycles.sum() * 1000 * (time.perf_counter() - began))
-    layers, network = [], program.layers
-    for at, (step, ms) in enumerate(zip(network.steps, np.median(runs, 0), strict=True)):
-        cells = {
-            name: image.size // 3 // network.shrink[name] ** 2 for name in network.touched(step)
-        }
-        moved = sum(
-            n * network.channels[name] * program.storage.size(name) for name, n in cells.items()
-        )
-        if packed := program.packed.get(at):
-            shape = (sum(count for _, count in step.outputs), *step.weight.shape[1:])
-            name = step.outputs[0][0]
-            title = f"{at}: {shape[1]} to {shape[0]} by {shape[2]}x{shape[3]}/{step.stride}"
-            kind = "winograd" if packed.tiling else "direct"
-            flops = 2 * cells[name] * math.prod(shape)
-            layers.append(Layer(title, kind, ms, flops, moved + packed.weights.nbytes))
-        else:
-            layers.append(Layer(f"{at}: {step.size}x{step.size}", "pool", ms, 0, moved))
-    return layers
+    return [
+        _native_layer(program, at, image.size // 3, ms) for at, ms in enumerate(np.median(runs, 0))
+    ]
+
+
+def _native_layer(program: Any, at: int, pixels: int, ms: float) -> Layer:
+    network, step = program.layers, program.layers.steps[at]
+    cells = {name: pixels // network.shrink[name] ** 2 for name in network.touched(step)}
+    moved = sum(cells[m] * network.channels[m] * program.storage.size(m) for m in cells)
+    if (packed := program.packed.get(at)) is None:
+        return Layer(f"{at}: {step.size}x{step.size}", "pool", ms, 0, moved)
+    (_, depth, size, _), tiling = step.weight.shape, packed.tiling
+    filters = sum(count for _, count in step.outputs)
+    products = (tiling.points / tiling.side if tiling else size) ** 2
+    flops = 2 * cells[step.outputs[0][0]] * filters * depth * products
+    flops /= 4 if packed.variant.integer else 1  # One instruction takes four bytes to a lane.
+    title = f"{at}: {depth} to {filters} by {size}x{size}/{step.stride}"
+    kind = "winograd" if tiling else "direct"
+    return Layer(title, kind, ms, flops, moved + packed.weights.nbytes)
 
 
 def _onnx_layers(runtime: OnnxCpu, image: Array, conf: float) -> list[Layer]:

@@ -12,8 +12,8 @@ Columns: TypeAlias = dict[str, Callable[[Record], object]]
 
 SEEDED_NOTE = "* Seeded weights: the timings are real, but the detections would mean nothing."
 _STYLE = """
-body { font: 15px system-ui, sans-serif; margin: 2rem auto; max-width: 72rem; padding: 0 1rem }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+body { font: 15px system-ui, sans-serif; margin: 2rem auto; max-width: 84rem; padding: 0 1rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #d5dbe3 }
 th:first-child, td:first-child { text-align: left }
 svg text { font-size: 12px }

@@ -120,8 +120,8 @@ def measure_cell(cell: Cell) -> Record:
     parameters, flops = cost(source.model)
     record |= {
         "cold_start_ms": round(cold_ms),
-        "params_m": round(parameters / 1e6, 2),
-        "gflops": round(flops / 1e9, 2),
+        "params_m": round(parameters / 1e6, 4),
+        "gflops": round(flops / 1e9, 4),
     }
     if cell.data and real:
         dataset = open_dataset(cell.data)

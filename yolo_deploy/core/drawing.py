@@ -27,8 +27,10 @@ def draw_boxes(image: Array, boxes_xyxy: Array, class_ids: Array, captions: Sequ
     """Draw on `image` in place, the first box on top."""
     thickness = max(1, round(sum(image.shape[:2]) / 700))
     rows = zip(boxes_xyxy.round().astype(int).tolist(), class_ids.tolist(), captions, strict=True)
-    for (x1, y1, x2, y2), class_id, caption in reversed(list(rows)):
+    weakest_first = list(rows)[::-1]
+    for (x1, y1, x2, y2), class_id, _ in weakest_first:
         cv2.rectangle(image, (x1, y1), (x2, y2), _colour(class_id), thickness)
+    for (x1, y1, _, _), class_id, caption in weakest_first:  # No line may cross a caption.
         # Word by word, so that labels and scores are each rendered once and then reused.
         words = [_word(word, class_id, 8 + 3 * thickness) for word in caption.rsplit(" ", 1)]
         tag = np.concatenate(words, axis=1)[: image.shape[0], : image.shape[1]]

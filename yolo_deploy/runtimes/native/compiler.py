@@ -84,8 +84,10 @@ def _compile(text: str, cpu: Processor) -> bytes:
 def _machine(cpu: Processor) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # Before LLVM 22, AVX-512 alone does not switch the 512-bit registers on.
+    features = cpu.features + ",+evex512" * (cpu.lanes == 16 and llvm.llvm_version_info < (22,))
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine("x86-64-v3", cpu.features, opt=2, reloc="pic", jit=True)
+    return target.create_target_machine("x86-64-v3", features, opt=2, reloc="pic", jit=True)
 
 
 @cache
