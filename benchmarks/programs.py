@@ -120,21 +120,8 @@ def train(folder: Path) -> None:
     data, rows = as_yolo(folder, dataset.names, train=pictures, val=held_out), []
 
     def ours(epochs: int) -> Cost:
-        return run(
-            *OURS,
-            "train",
-            YOLOV5N,
-            "--data",
-            data,
-            "--size",
-            320,
-            "--epochs",
-            epochs,
-            "--device",
-            "cpu",
-            "--out",
-            folder / f"ours{epochs}",
-        )
+        options = "--size", 320, "--epochs", epochs, "--device", "cpu"
+        return run(*OURS, "train", YOLOV5N, "--data", data, *options, cwd=folder)
 
     def theirs(epochs: int) -> Cost:
         return upstream(
@@ -162,19 +149,8 @@ def train(folder: Path) -> None:
 
 
 def accuracy(folder: Path) -> None:
-    cost = run(
-        *OURS,
-        "train",
-        YOLOV5N,
-        "--data",
-        DATA / "bccd",
-        "--size",
-        320,
-        "--epochs",
-        30,
-        "--out",
-        folder / "run",
-    )
+    options = "--size", 320, "--epochs", 30, "--out", folder / "run"
+    cost = run(*OURS, "train", YOLOV5N, "--data", DATA / "bccd", *options)
     best = re.search(r"Best: epoch (\d+), mAP50-95 ([\d.]+), mAP50 ([\d.]+\d)", cost.output)
     last = list(csv.DictReader((folder / "run" / "metrics.csv").read_text().splitlines()))[-1]
     assert best is not None

@@ -48,6 +48,7 @@ def main(folder: Path) -> None:
         for n in (100, 1000)
     }
     detect = "detect", "yolov5n.onnx", "--json", "out.jsonl"
+    quantise = "export", "demo.onnx", "--precision", "int8", "--max-drop", 3, "--out", "8.onnx"
     jobs: dict[str, tuple[int, Callable[[int], tuple[object, ...]]]] = {
         "detect, 160x120 pictures at --size 160": (
             500,
@@ -59,21 +60,7 @@ def main(folder: Path) -> None:
         ),
         "detect, frames of 4K video": (20, lambda n: (*detect, video_4k(folder / f"{n}.mp4", n))),
         "val, demo model": (100, lambda n: ("val", "demo.onnx", "--data", sets[n])),
-        "export INT8, demo model": (
-            100,
-            lambda n: (
-                "export",
-                "demo.onnx",
-                "--precision",
-                "int8",
-                "--data",
-                sets[n],
-                "--max-drop",
-                3,
-                "--out",
-                "8.onnx",
-            ),
-        ),
+        "export INT8, demo model": (100, lambda n: (*quantise, "--data", sets[n])),
         "train an epoch at --size 160, demo model": (
             100,
             lambda n: ("train", "demo", "--data", sets[n], "--epochs", 1, "--size", 160),

@@ -1,4 +1,5 @@
 import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.helpers import assert_same, python
 from yolo_deploy import CheckError, Detector, InputError
-from yolo_deploy.core import catalog, machine
+from yolo_deploy.core import catalog, machine, parallel
 from yolo_deploy.core.boxes import iou
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.timing import Timing
@@ -151,6 +152,17 @@ def test_misuse(demo_onnx):
         assert len(detector(np.zeros((1, 5000, 3), np.uint8))) == 0
     with pytest.raises(InputError, match="closed"):
         detector(PICTURES[0])
+
+
+@pytest.mark.parametrize(
+    ("limit", "wanted"), [("max", 8), ("250000", 3), ("50000", 1), ("9000000", 8)]
+)
+def test_a_containers_cpu_limit_bounds_the_threads(monkeypatch, tmp_path, limit, wanted):
+    (path := tmp_path / "cpu.max").write_text(f"{limit} 100000\n")
+    monkeypatch.setattr(parallel, "_CPU_LIMIT", path)
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    assert parallel.cores.__wrapped__() == wanted
 
 
 def test_auto_races_once_and_remembers(demo_onnx, fresh_cache, monkeypatch):

@@ -5,7 +5,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -13,16 +15,19 @@ import psutil
 T = TypeVar("T")
 R = TypeVar("R")
 
+_CPU_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+
 
 @cache
 def cores() -> int:
-    """The physical cores that this process may use."""
-    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return (
-        min(physical, len(os.sched_getaffinity(0)))
-        if hasattr(os, "sched_getaffinity")
-        else physical
-    )
+    """The physical cores that this process may use, within a container's CPU limit."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):  # Without a limit, the file is missing or says "max".
+        quota, period = map(int, _CPU_LIMIT.read_text(encoding="ascii").split())
+        limits.append(-(-quota // period))
+    return min(limits)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
