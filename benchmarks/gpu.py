@@ -2,7 +2,7 @@
 
 Seeded weights, 640x640, milliseconds per batch. Each contender compiles in a process of its own,
 all at once, and then they are timed one at a time. `--tune` times tile shapes first.
-`--interpreter` needs no GPU, and only scores the kernels' accuracy, in half an hour.
+`--interpreter` needs no GPU, and only scores the kernels' accuracy, which is slow.
 """
 
 import multiprocessing
@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,14 +21,17 @@ import torch
 
 from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record, run, scratch
 from benchmarks.headline import FIRST_RESULT
-from benchmarks.int8 import score
-from yolo_deploy import Detector
+from yolo_deploy import Detections, Detector
 from yolo_deploy.benchmarks.eager import eager
 from yolo_deploy.benchmarks.latency import frames_from, timing_source
 from yolo_deploy.core import machine
 from yolo_deploy.core.files import write_file
 from yolo_deploy.core.images import write_picture
+from yolo_deploy.core.parallel import chunks, cores
 from yolo_deploy.core.timing import race
+from yolo_deploy.data.datasets import open_dataset
+from yolo_deploy.data.metrics import match
+from yolo_deploy.evaluation import scoring_detector, truths_for
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.placement import Placement
 from yolo_deploy.graph.files import with_metadata
@@ -116,18 +121,30 @@ def start_up() -> None:
     record("gpu-start-up", [{"Process": title, "Seconds": c.seconds} for title, c in costs.items()])
 
 
+def detections(runtime: str, precision: str, device: str, paths: list[Path]) -> list[Detections]:
+    options = {"runtime": runtime, "precision": precision, "device": device}
+    with scoring_detector(Source.open(YOLOV5N), **options) as detector:
+        return [detector(path) for path in paths]
+
+
 def accuracy(name: str, device: str) -> None:
-    rows = []
-    for runtime, precision in (("torch", "fp32"), ("fused", "fp16")):
-        options = {"device": device, "precision": precision}
-        matches = score(Source.open(YOLOV5N), DATA / "coco-val", runtime, **options).matches
-        rows.append({"yolov5n": f"{runtime}, {precision}", "mAP50-95": round(100 * matches.map, 2)})
+    """In several processes, since Triton's interpreter keeps to one core."""
+    dataset, rows = open_dataset(DATA / "coco-val"), []
+    samples = dataset.for_validation()
+    truths = truths_for(dataset, samples, Source.open(YOLOV5N).info.labels)
+    workers = cores() if device == "cpu" else 1
+    shares = [*chunks((sample.path for sample in samples), -(-len(samples) // workers))]
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        for runtime, precision in (("torch", "fp32"), ("fused", "fp16")):
+            parts = pool.map(partial(detections, runtime, precision, device), shares)
+            score = match(truths, [found for part in parts for found in part]).map
+            rows.append({"yolov5n": f"{runtime}, {precision}", "mAP50-95": round(100 * score, 2)})
     record(name, rows)
 
 
 def main() -> int:
     if "--interpreter" in sys.argv:
-        os.environ["TRITON_INTERPRET"] = "1"
+        os.environ.update(TRITON_INTERPRET="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         accuracy("interpreter-accuracy", "cpu")
         return 0
     if not machine.gpus():

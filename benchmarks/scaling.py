@@ -25,7 +25,7 @@ def video_4k(path: Path, frames: int) -> Path:
     image = photograph((3840, 2160))
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "ultrafast"})
-        stream.width, stream.height = 3840, 2160
+        stream.codec_context.width, stream.codec_context.height = 3840, 2160
         for at in range(frames):
             frame = av.VideoFrame.from_ndarray(np.roll(image, 4 * at, 1), "bgr24")
             frame.pts, frame.time_base = at, Fraction(1, 30)

@@ -52,7 +52,8 @@ def write_video(path, frames, size_wh=(320, 240), rotation=0, **options):
     pictures = [scene(seed, size_wh).image for seed in range(5)]
     with av.open(str(path), "w", options=options) as container:
         video = container.add_stream("libx264", 10, {"preset": "ultrafast", "crf": "12", "g": "5"})
-        video.width, video.height = size_wh[::-1] if rotation % 180 else size_wh
+        codec = video.codec_context
+        codec.width, codec.height = size_wh[::-1] if rotation % 180 else size_wh
         if rotation:
             video.set_display_rotation(rotation)
         for at in range(frames):

@@ -127,7 +127,7 @@ def test_info(cli, demo_onnx):
 
 def test_doctor(cli, monkeypatch):
     said = cli("doctor", "--self-test").out
-    assert said.count("cpu fp32: passed") == 3
+    assert said.count("cpu fp32: passed") == 4
     monkeypatch.setattr(
         machine, "version", lambda name: "1" if name.startswith("onnxruntime") else None
     )

@@ -89,12 +89,13 @@ class VideoSource:
                 if not container.streams.video:
                     raise InputError(f"{self.name}: it has no video")
                 video = container.streams.video[0]
-                if video.width:
-                    check_pixels((video.width, video.height), self.name)
+                if (codec := video.codec_context) is None:
+                    raise InputError(f"{self.name}: PyAV has no decoder for its video")
+                if codec.width:
+                    check_pixels((codec.width, codec.height), self.name)
                 # Frame threads delay each frame by their number, which only files can afford.
-                video.thread_type = (
-                    "SLICE" if self.live or video.width * video.height < 1e6 else "AUTO"
-                )
+                small = codec.width * codec.height < 1e6
+                codec.thread_type = "SLICE" if self.live or small else "AUTO"
                 packets = 0
                 for packet in container.demux(video):
                     packets += packet.size > 0

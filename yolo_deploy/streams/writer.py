@@ -55,10 +55,12 @@ class VideoWriter:
             options = {"preset": "ultrafast", "crf": "23", "g": "50"}
             self._video = self._container.add_stream("libx264", 30, options)
             self._start = result.timestamp
-            self._video.width, self._video.height = (side + side % 2 for side in size_wh)
-            self._video.time_base = self._video.codec_context.time_base = _TICK
-        if size_wh != (self._video.width, self._video.height):
-            fitted = InputSize(self._video.width, self._video.height, exact=True)
+            codec = self._video.codec_context
+            codec.width, codec.height = (side + side % 2 for side in size_wh)
+            self._video.time_base = codec.time_base = _TICK
+        codec = self._video.codec_context
+        if size_wh != (codec.width, codec.height):
+            fitted = InputSize(codec.width, codec.height, exact=True)
             image = place(size_wh, fitted, 1, "letterbox").apply(image)
         planes: Array = cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420)
         frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
