@@ -1,6 +1,7 @@
 import gc
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +13,7 @@ from yolo_deploy import CheckError, Detector, InputError
 from yolo_deploy.core import catalog, machine, parallel
 from yolo_deploy.core.boxes import iou
 from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.extras import import_openvino
 from yolo_deploy.core.timing import Timing
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.conformance import configurations, conform
@@ -163,6 +165,22 @@ def test_a_containers_cpu_limit_bounds_the_threads(monkeypatch, tmp_path, limit,
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
     assert parallel.cores.__wrapped__() == wanted
+
+
+def test_openvinos_first_run_goes_alone(demo_onnx, monkeypatch):
+    request, events = import_openvino().InferRequest, []
+    infer = request.infer
+
+    def slowly(*arguments, **options):
+        events.append("began")
+        time.sleep(0.2)
+        events.append("ended")
+        return infer(*arguments, **options)
+
+    monkeypatch.setattr(request, "infer", slowly)
+    monkeypatch.setattr("yolo_deploy.runtimes.openvino._has_run", threading.Event())
+    Detector(demo_onnx, "openvino", threads=2).batch(PICTURES[:1] * 2)
+    assert events == ["began", "ended"] * 2
 
 
 def test_auto_races_once_and_remembers(demo_onnx, fresh_cache, monkeypatch):

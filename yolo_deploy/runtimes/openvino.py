@@ -1,6 +1,7 @@
 """OpenVINO on the CPU, from an ONNX graph or from its own `.xml` and `.bin`."""
 
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
 from yolo_deploy.runtimes.source import Source
 
 _CAMERA_ASPECTS = ((16, 9), (4, 3), (1, 1), (3, 4), (9, 16))
+_first_run, _has_run = threading.Lock(), threading.Event()
+"""A process's first run goes alone: OpenVINO's bindings release the GIL while they initialise a
+C++ static, and a second thread that waits for it, holding the GIL, stops both for good."""
 
 
 def load(source: Source, request: Request) -> Runtime:
@@ -77,7 +81,9 @@ class OpenVino(CpuRuntime):
         with self._lock:
             compiled, idle = self._compile(inputs[0].shape, crowded)
             request = idle.pop() if idle else compiled.create_infer_request()
-        output: Array = request.infer(inputs, share_inputs=True)[0]
+        with nullcontext() if _has_run.is_set() else _first_run:
+            output: Array = request.infer(inputs, share_inputs=True)[0]
+            _has_run.set()
         idle.append(request)
         return output
 
