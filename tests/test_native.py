@@ -90,7 +90,7 @@ def computed(graph, y, image, cpu, threads=1, usual_pixels=10**6):
     window=st.sampled_from([(1, 1), (3, 1), (3, 1), (3, 2), (3, 2), (5, 1), (1, 2)]),
     cells=st.tuples(st.integers(1, 14), st.integers(1, 14)),
     threads=st.sampled_from([1, 2, 3, 16]),
-    usual_pixels=st.sampled_from([1, 10**6]),
+    usual_pixels=st.sampled_from([1, 3000, 10**6]),
 )
 def test_random_networks(cpu, widths, stem, window, cells, threads, usual_pixels):
     rng, (graph, x), (a, b, c) = np.random.default_rng(0), start(), widths

@@ -12,9 +12,9 @@ MOST_WINOGRAD_BYTES = 400 * 1024**2
 """Winograd's weights are up to four times the size; the layers that gain most go first."""
 _STRIDED_CHANNELS = 64
 """At stride 2, narrower layers gain nothing, nor do tiles larger than 2x2."""
-_LARGE_MAP = 900
-"""On fewer cells, reading the weights takes so long that 3x3 tiles beat 4x4. Both were measured
-on yolov5n, s and m at 640x384, on two Zen 5 cores."""
+_SMALL_MAP, _LARGE_MAP = 100, 900
+"""With few cells, reading the weights is what takes the time: between these, 3x3 tiles beat 4x4,
+and below them a direct kernel does. All were measured on yolov5n, s and m, on two Zen 5 cores."""
 
 
 class Program:
@@ -32,7 +32,7 @@ class Program:
 
     def _tiling(self, step: Conv, cells: int) -> Tiling | None:
         plain = (step.weight.shape[2], step.pad) == (3, 1) and step.gain is None
-        if not plain or step.source == self.layers.image or step.stride > 2:
+        if not plain or step.source == self.layers.image or step.stride > 2 or cells < _SMALL_MAP:
             return None
         if step.stride == 2:
             return Tiling(2, 2) if step.weight.shape[1] >= _STRIDED_CHANNELS else None
