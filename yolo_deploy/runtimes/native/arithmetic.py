@@ -36,12 +36,12 @@ def accumulate(
     cpu: Processor,
     sums: Variables,
     rows: Sequence[Value],
-    depth: Value,
+    span: tuple[Any, Value],
     weights: Variables,
     ahead: Prefetch,
 ) -> None:
-    """Adds `depth` bytes of each row, times the next weights, to `sums` `[rows, vectors]`."""
-    for offset in code.loop(0, depth, DEPTH_STEP):
+    """Adds a span of bytes of each row, times the next weights, to `sums` `[rows, vectors]`."""
+    for offset in code.loop(*span, DEPTH_STEP):
         block, at = sums.get(), weights.get()
         real, vectors = block[0, 0].real, block.shape[1]
         for _ in range(ahead.lines):

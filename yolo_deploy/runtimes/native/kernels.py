@@ -81,9 +81,9 @@ def direct(cpu: Processor, variant: Variant) -> str:
             weights = Variables(code, address)
             for index in code.loop(0, given.tap_count):
                 tap = code.record(Tap, given.taps, index)
-                accumulate(
-                    code, cpu, sums, task.sources(tap, cell, rows), tap.depth, weights, ahead
-                )
+                sources = task.sources(tap, cell, rows)
+                for line in code.loop(0, tap.lines * tap.jump, tap.jump):
+                    accumulate(code, cpu, sums, sources, (line, line + tap.depth), weights, ahead)
             # Out of the registers, which the activation needs.
             for at, total in enumerate(sums.get().T.flat):
                 code.store(task.scratch + at * size, total)
@@ -134,7 +134,7 @@ def winograd(cpu: Processor, variant: Variant, tiling: Tiling) -> str:
                 sums = Variables(code, [[code.constant(code.floats, 0)] * vectors] * rows)
                 start = inputs + point * plane_bytes + tile * depth
                 sources = [start + depth * row for row in range(rows)]
-                accumulate(code, cpu, sums, sources, depth, Variables(code, address), ahead)
+                accumulate(code, cpu, sums, sources, (0, depth), Variables(code, address), ahead)
                 at = products + tile * tile_bytes + point * width
                 for (row, j), total in np.ndenumerate(sums.get()):
                     code.store(at + (row * tile_bytes + j * size), total)

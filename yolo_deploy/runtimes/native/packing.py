@@ -93,7 +93,7 @@ def _panels(weight: Array, width: int, tiling: Tiling | None) -> Array:
 def _taps(step: Conv, storage: Storage, multiple: int) -> list[Array]:
     """`[filters, depth]` for each tap, with zeros against the padding among the channels."""
     layers, weight = storage.layers, step.weight
-    if step.source == layers.image:  # A row of the window lies in one piece, so it is one tap.
+    if step.source == layers.image:  # A row of the window lies in one piece.
         rows = weight.transpose(2, 0, 3, 1).reshape(weight.shape[2], len(weight), -1)
         parts = [(row, np.arange(row.shape[1])) for row in rows]
     elif coarse := layers.coarse.get(step.source):

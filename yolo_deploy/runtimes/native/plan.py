@@ -40,7 +40,7 @@ class Plan:
         extent = layout.extent(step.outputs[0][0])
         cells, order = extent[0] * extent[1], 0
         if step.source == self._layers.image:
-            taps = self._stem_taps(step, packed.depths)
+            taps = [self._stem_tap(step, depth)]
         elif tiling:
             taps = self._taps(step.source, depth, tiling.points, tiling.side * step.stride, 1)
             results = _windows(extent, tiling.side, tiling.side, 0, 1)[:, :-MOST_ROWS].T.copy()
@@ -106,13 +106,13 @@ class Plan:
         rows = range(table.ctypes.data, table.ctypes.data + table.nbytes, table.strides[0])
         return [Tap(row, source.start, source.pitch, depth) for row in rows]
 
-    def _stem_taps(self, step: Conv, depths: list[int]) -> list[Tap]:
-        """One for each row of the window. They share a table, since the picture has a border."""
+    def _stem_tap(self, step: Conv, depth: int) -> Tap:
+        """One for the whole window, since the picture has a border."""
         layout, corner = self.layout, self.layout.border - step.pad
         (start, pitch, *_), row = layout.map(step.source), layout.shape(step.source)[1]
         ys, xs = (np.arange(0, n, step.stride) + corner for n in layout.extent(step.source))
         table = self._keep(np.pad((ys[:, None] * row + xs).ravel(), (0, MOST_ROWS)).astype("i4"))
-        return [Tap(table, start + y * row * pitch, pitch, depth) for y, depth in enumerate(depths)]
+        return Tap(table, start, pitch, depth, lines=step.weight.shape[2], jump=row * pitch)
 
     def _step(self, kernel: int, given: Arguments) -> Step:
         tasks = parts(given.cells, given.chunk) * parts(given.panels, given.group)

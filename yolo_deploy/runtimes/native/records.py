@@ -43,6 +43,9 @@ class Tap(NamedTuple):
     pitch: Whole
     depth: Whole
     """The bytes to read from the cell on."""
+    lines: Whole = 1
+    jump: Whole = 1
+    """The stem reads as many again from each further line of the picture, this far apart."""
 
 
 class Arguments(NamedTuple):
