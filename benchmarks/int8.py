@@ -86,7 +86,7 @@ def budget(folder: Path) -> None:
     record("accuracy", rows)
 
     probe.MAX_DRIFT, drifts = np.inf, []
-    for title, source in list(sources.items())[2:]:
+    for title, source in list(sources.items())[1:]:
         for runtime in ("native", "onnxruntime", "openvino"):
             try:
                 detector = Detector(source, runtime)

@@ -78,6 +78,8 @@ def test_the_budget_holds_on_fresh_pictures(cli, pictures, tmp_path, options, ou
         "native" if not options else "openvino" if "openvino" in options else "onnxruntime",
     )
     assert exact["map"] - quantised["map"] < 0.025
+    if not options:  # As on a device that has no native runtime.
+        assert len(Detector(out, "onnxruntime", "cpu")(scene(0).image)) > 5
 
 
 @pytest.mark.parametrize(
@@ -289,6 +291,7 @@ def test_the_probe_refuses_a_model_that_has_drifted(for_tensorrt):
 @pytest.mark.parametrize(
     ("target", "domain"),
     [
+        ("native", "layers.5.conv"),
         ("openvino", "layers.5.conv"),
         ("tensorrt", "layers.2.blocks.0.reduce.conv"),
         ("onnxruntime", "layers.7.conv result"),
@@ -313,36 +316,12 @@ def test_qat_rounds_where_the_export_does(pictures, target, domain):
 
 
 def test_a_qat_run_hands_its_ranges_to_the_export(cli, scenes_yaml, pictures):
-    cli(
-        "train",
-        "demo",
-        "--data",
-        scenes_yaml,
-        "--qat",
-        "--qat-runtime",
-        "openvino",
-        "--epochs",
-        "1",
-        "--device",
-        "cpu",
-        "--out",
-        "run",
-    )
+    options = "--qat", "--epochs", "1", "--device", "cpu", "--out", "run"
+    cli("train", "demo", "--data", scenes_yaml, *options)
     model = load_checkpoint(Path("run/best.safetensors"))
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in model.network.modules())
-    cli(
-        "export",
-        "run/best.safetensors",
-        *INT8,
-        pictures,
-        "--runtime",
-        "openvino",
-        "--max-drop",
-        "5",
-        "--out",
-        "a.onnx",
-    )
+    cli("export", "run/best.safetensors", *INT8, pictures, "--max-drop", "5", "--out", "a.onnx")
     graph = Source.open("a.onnx").stored[0]
-    (low, high) = model.info.ranges["openvino:layers.3.conv"]
+    (low, high) = model.info.ranges["native:layers.3.conv"]
     step = graph.constants[graph.producers[graph.producers["layers.3.conv"].input[0]].input[1]]
     assert step == pytest.approx((high - low) / 255)

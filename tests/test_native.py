@@ -188,7 +188,7 @@ def quantised(demo_onnx, target, floats=()):
 
 @pytest.mark.parametrize("floats", [(), (0, 3, 9, 10, 20, 30)], ids=["whole", "mixed"])
 def test_int8_follows_its_graph_alike_on_every_instruction_set(demo_onnx, floats):
-    source, request = quantised(demo_onnx, "openvino", floats), Request(None, "int8", 2)
+    source, request = quantised(demo_onnx, "native", floats), Request(None, "int8", 2)
     image = scene(9, (416, 320)).image[None]
     wanted = OnnxCpu(source, request).run(image, 0.0)[0]
     results = [
@@ -199,6 +199,7 @@ def test_int8_follows_its_graph_alike_on_every_instruction_set(demo_onnx, floats
         both_ways(wanted, found, 5).require("int8", "native")
         error, own = (np.abs(c.scores - exact.scores).mean() for c in (found, wanted))
         assert error < 1.3 * own
+        assert np.abs(found.scores - wanted.scores).mean() < own
 
 
 def test_weights_that_could_saturate_are_refused_without_vnni(demo_onnx):

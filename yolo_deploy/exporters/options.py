@@ -3,22 +3,16 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.metadata import Layout, Precision
 from yolo_deploy.runtimes.tensorrt.build import BatchRange
 
 Format: TypeAlias = Literal["onnx", "trt", "openvino"]
-Target: TypeAlias = Literal["onnxruntime", "openvino", "tensorrt"]
+Target: TypeAlias = Literal["native", "onnxruntime", "openvino", "tensorrt"]
 """A placement of Q/DQ nodes."""
-TARGETS: dict[str, Target] = {
-    "onnxruntime": "onnxruntime",
-    "openvino": "openvino",
-    "native": "openvino",
-    "tensorrt": "tensorrt",
-    "fused": "tensorrt",
-}
+TARGETS: dict[str, Target] = {name: name for name in get_args(Target)} | {"fused": "tensorrt"}
 """The placement that each runtime runs."""
 
 MAX_BATCH = 1024

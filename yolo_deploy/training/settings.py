@@ -86,7 +86,7 @@ class Settings:
     autoanchor: bool = True
     patience: Count = 100
     amp: bool = True
-    qat: Literal["onnxruntime", "openvino", "tensorrt"] | None = None
+    qat: Literal["native", "onnxruntime", "openvino", "tensorrt"] | None = None
     seed: Count = 0
     hyper: Hyper = field(default_factory=Hyper)
 

@@ -66,8 +66,7 @@ def quantise(
     with closing(
         open_runtime(Source("the INT8 model", stored=(best.graph, quantised)), *search.where)
     ) as runtime:
-        made_for = "tensorrt" if search.target == "tensorrt" else options.runner
-        recorded = probe.record(runtime, scene(0, (256, 256)).image, made_for)
+        recorded = probe.record(runtime, scene(0, (256, 256)).image, search.target)
     search.report(best)
     return best.graph, replace(quantised, probe=recorded)
 

@@ -33,11 +33,14 @@ class Scheme:
     weight_limit: int
     inner: bool = False
     """Also quantise between a convolution and its activation, which the runtime cannot fuse."""
+    summands: bool = True
+    """Also quantise a branch before its residual is added."""
 
 
 # Without VNNI, x86 adds pairs of products in 16 bits. Weights within 64 can never saturate that.
 SCHEMES: dict[Target, Scheme] = {
     "tensorrt": Scheme(symmetric=True, weight_limit=127),
+    "native": Scheme(symmetric=False, weight_limit=63, summands=False),
     "openvino": Scheme(symmetric=False, weight_limit=63),
     "onnxruntime": Scheme(symmetric=False, weight_limit=63, inner=True),
 }
@@ -132,7 +135,8 @@ class Placement:
             if node.op_type in _CARRIERS:
                 tie(*sources, *node.output)
             elif node.op_type == "Add" and len(sources) == 2:
-                for tied in [sources] if self.scheme.symmetric else [[name] for name in sources]:
+                apart = [[name] for name in sources if self.scheme.summands]
+                for tied in [sources] if self.scheme.symmetric else apart:
                     tie(*tied)
                 tie(*node.output)
             elif node in hidden or (self.scheme.inner and node.op_type == "Conv"):
