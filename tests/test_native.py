@@ -283,3 +283,21 @@ if not (child := os.fork()):
 assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_auto_moves_on_where_new_machine_code_is_forbidden(demo_onnx):
+    """As under systemd's MemoryDenyWriteExecute."""
+    script = f"""
+import ctypes, sys
+if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, from Linux 6.3.
+    sys.exit(77)
+sys.modules["openvino"] = None
+from yolo_deploy import Detector
+from yolo_deploy.data.scenes import scene
+detector = Detector({str(demo_onnx)!r}, device="cpu")
+print(detector.runtime, len(detector(scene(0).image)) > 5)
+"""
+    done = python("-c", script, check=False)
+    if done.returncode == 77:
+        pytest.skip("this kernel cannot forbid it")
+    assert done.stdout.split() == ["onnxruntime", "True"], done.stderr

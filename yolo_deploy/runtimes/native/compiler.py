@@ -1,6 +1,7 @@
 """Compiles traced kernels for this processor, once: the machine code is kept in the cache."""
 
 import hashlib
+import mmap
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,6 +36,10 @@ class Processor(NamedTuple):
 
 @cache
 def processor() -> Processor:
+    try:  # Where a security policy forbids this, running a kernel would crash the process.
+        mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_WRITE | mmap.PROT_EXEC).close()
+    except PermissionError:
+        raise UnavailableError("the native runtime may not load machine code here") from None
     has = llvm.get_host_cpu_features()
     for candidate in (Processor(lanes, vnni) for lanes in (16, 8) for vnni in (True, False)):
         if all(has.get(name[1:]) for name in candidate.features.split(",")):
