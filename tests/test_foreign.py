@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -98,3 +100,24 @@ def test_ambiguity_asks_and_other_tasks_are_refused():
         described((56, 8400), task="pose")
     with pytest.raises(InputError, match="--layout"):
         described((84, 8400), names="['a', 'b']")
+
+
+@pytest.mark.parametrize("runtime", ["native", "onnxruntime", "openvino"])
+@pytest.mark.parametrize("indirection", ["Identity", "Neg"])
+def test_biases_that_are_shared_or_computed(demo_onnx, runtime, indirection):
+    model = onnx.load(demo_onnx)
+    nodes, steps = [], 1 if indirection == "Identity" else 2
+    for node in model.graph.node:
+        for _ in range(steps if node.op_type == "Conv" else 0):
+            nodes.append(onnx.helper.make_node(indirection, [node.input[2]], [f"via{len(nodes)}"]))
+            node.input[2] = nodes[-1].output[0]
+        nodes.append(copy.copy(node))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    onnx.save(model, "a.onnx")
+    if (runtime, indirection) == ("native", "Neg"):
+        with pytest.raises(InputError, match="no kernel for"):
+            Detector("a.onnx", runtime)
+    else:
+        found, wanted = (Detector(m, runtime, "cpu")(scene(0).image) for m in ("a.onnx", demo_onnx))
+        assert_same(found, wanted, 0.01, 1e-4)

@@ -22,7 +22,7 @@ from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.int8.calibration import calibrate
 from yolo_deploy.exporters.int8.placement import Placement
 from yolo_deploy.graph.editor import FLOAT, UINT8, Graph, value
-from yolo_deploy.graph.layers import read_layers
+from yolo_deploy.graph.layer_reader import read_layers
 from yolo_deploy.graph.session import run_once
 from yolo_deploy.models.seeded import seed_weights
 from yolo_deploy.models.yolov5 import P6, Scale, yolov5

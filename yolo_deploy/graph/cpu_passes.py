@@ -11,7 +11,7 @@ from yolo_deploy.graph.editor import (
     shape_of,
     value,
 )
-from yolo_deploy.graph.lowering import conv_parameters
+from yolo_deploy.graph.lowering import conv_parameters, is_constant_conv
 from yolo_deploy.graph.precision import trunk
 from yolo_deploy.graph.session import run_once
 
@@ -83,11 +83,11 @@ def convolve_before_upsampling(graph: Graph) -> None:
     channels = _channels(graph)
     for node in graph.nodes():
         joined = graph.producers.get(node.input[0])
-        if node.op_type != "Conv" or joined is None or joined.op_type != "Concat":
+        if not is_constant_conv(graph, node) or joined is None or joined.op_type != "Concat":
             continue
-        weight, settings = graph.constants.get(node.input[1]), attributes(node)
+        weight, settings = graph.constants[node.input[1]], attributes(node)
         widths = [channels.get(part, 0) for part in joined.input]
-        if weight is None or weight.shape[1:] != (sum(widths), 1, 1) or not all(widths):
+        if weight.shape[1:] != (sum(widths), 1, 1) or not all(widths):
             continue
         if settings.get("strides", [1, 1]) != [1, 1] or any(settings.get("pads", ())):
             continue

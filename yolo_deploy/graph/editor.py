@@ -36,6 +36,9 @@ class Graph:
         for node in source.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self.constants[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+            elif node.op_type == "Identity" and node.input[0] in self.constants:
+                # PyTorch's exporter stores equal tensors once.
+                self.constants[node.output[0]] = self.constants[node.input[0]]
             else:
                 self.register(_copy(node))
         self._numbers = itertools.count(len(self.producers))

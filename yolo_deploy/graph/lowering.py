@@ -30,7 +30,7 @@ def output_convs(graph: Graph, info: ModelInfo) -> list[NodeProto] | None:
         node = graph.producers.get(raw_name(level))
         while node is not None and node.op_type == "Cast":
             node = graph.producers.get(node.input[0])
-        if node is None or node.op_type != "Conv" or node.input[1] not in graph.constants:
+        if node is None or not is_constant_conv(graph, node):
             return None
         settings = attributes(node)
         if (*settings["kernel_shape"], *settings["strides"], settings["group"]) != (1,) * 5:
@@ -39,12 +39,17 @@ def output_convs(graph: Graph, info: ModelInfo) -> list[NodeProto] | None:
     return convs
 
 
+def is_constant_conv(graph: Graph, node: NodeProto) -> bool:
+    return node.op_type == "Conv" and all(
+        name in graph.constants for name in node.input[1:] if name
+    )
+
+
 def conv_parameters(graph: Graph, conv: NodeProto) -> tuple[Array, Array]:
     weight = graph.constants[conv.input[1]]
-    has_bias = len(conv.input) > 2 and conv.input[2]
-    return weight, graph.constants[conv.input[2]] if has_bias else np.zeros(
-        len(weight), weight.dtype
-    )
+    if any(conv.input[2:]):
+        return weight, graph.constants[conv.input[2]]
+    return weight, np.zeros(len(weight), weight.dtype)
 
 
 def objectness_first(graph: Graph, info: ModelInfo) -> bool:

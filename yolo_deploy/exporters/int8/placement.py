@@ -16,7 +16,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.exporters.options import Target
 from yolo_deploy.graph.editor import Graph, attributes, set_attributes
-from yolo_deploy.graph.lowering import conv_parameters
+from yolo_deploy.graph.lowering import conv_parameters, is_constant_conv
 from yolo_deploy.graph.passes import takes_pixels
 from yolo_deploy.graph.precision import trunk
 
@@ -116,7 +116,7 @@ class Placement:
             for name in node.output
         }
         hidden = [
-            conv for conv in convs if conv.output[0] in inside and conv.input[1] in graph.constants
+            conv for conv in convs if conv.output[0] in inside and is_constant_conv(graph, conv)
         ]
         maps = {conv.output[0] for conv in convs}
         groups: dict[str, set[str]] = {}

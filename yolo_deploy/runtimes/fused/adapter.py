@@ -21,6 +21,7 @@ from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.files import cache_dir, write_file
 from yolo_deploy.core.geometry import PAD_GREY, Placement
 from yolo_deploy.core.parallel import chunks
+from yolo_deploy.graph import layer_reader
 from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime
 from yolo_deploy.runtimes.crosscheck import crosscheck, scenes
 from yolo_deploy.runtimes.fused import map_kernels, tiles
@@ -59,7 +60,8 @@ class Fused(PlannedRuntime):
         self._rows = torch.empty(0, device=self.device)
         gpu = "interpreter" if request.gpu is None else str(machine.gpus()[request.gpu])
         self._tuner = tiles.Tuner(gpu)
-        code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(layer_reader.__file__)]
+        code = b"".join(path.read_bytes() for path in sources)
         self._identity = (
             code + f"{source.identity} {request.precision} {gpu} {triton.__version__}".encode()
         )

@@ -12,7 +12,8 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.graph.editor import Graph
-from yolo_deploy.graph.layers import Conv, Pool, read_layers, refusal
+from yolo_deploy.graph.layer_reader import read_layers, refusal
+from yolo_deploy.graph.layers import Conv, Pool
 from yolo_deploy.graph.lowering import conv_parameters, output_convs
 from yolo_deploy.graph.passes import feed_pixels
 from yolo_deploy.runtimes.fused import conv_kernel, head_kernel, map_kernels

@@ -10,7 +10,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.geometry import place
 from yolo_deploy.graph.cpu_passes import behead, resize_by_factors
-from yolo_deploy.graph.layers import read_layers
+from yolo_deploy.graph.layer_reader import read_layers
 from yolo_deploy.graph.session import open_session
 from yolo_deploy.runtimes.base import Request, Runtime
 from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
