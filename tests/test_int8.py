@@ -84,7 +84,7 @@ def test_the_budget_holds_on_fresh_pictures(cli, pictures, tmp_path, options, ou
 
 @pytest.mark.parametrize(
     "runtime",
-    ["native", *(pytest.param(r, marks=pytest.mark.slow) for r in ("onnxruntime", "openvino"))],
+    ["native", "onnxruntime", pytest.param("openvino", marks=pytest.mark.slow)],
 )
 def test_yolov5n_calibrated_on_coco128_keeps_its_accuracy(cli, data, yolov5n, runtime):
     cli("export", yolov5n, *INT8, data / "coco128", "--runtime", runtime, "--out", "a.onnx")
