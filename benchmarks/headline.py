@@ -56,8 +56,9 @@ def main() -> None:
         }
         with scratch():
             costs["first result ever: compiling kernels and racing"] = run(*first_result)
-        costs["export yolov5n.pt"] = run(*OURS, "export", YOLOV5N, cwd=folder)
-        costs["demo"] = run(*OURS, "demo", cwd=folder)
+        with scratch():
+            costs["export yolov5n.pt"] = run(*OURS, "export", YOLOV5N, cwd=folder)
+            costs["demo"] = run(*OURS, "demo", cwd=folder)
         record(
             "start-up",
             [

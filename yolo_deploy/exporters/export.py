@@ -23,7 +23,6 @@ from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.int8.budget import int8_runtime, quantise
 from yolo_deploy.exporters.options import TARGETS, ExportOptions
 from yolo_deploy.exporters.verify import dense_of, padded, reference_of, verify
-from yolo_deploy.graph.cpu_passes import convolve_before_upsampling
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.files import with_metadata
 from yolo_deploy.graph.layouts import finish
@@ -32,7 +31,7 @@ from yolo_deploy.graph.precision import to_half, widen
 from yolo_deploy.runtimes import openvino
 from yolo_deploy.runtimes.base import Request
 from yolo_deploy.runtimes.cpu import lower_for_cpu
-from yolo_deploy.runtimes.selection import open_runtime, parse_device, runs_natively
+from yolo_deploy.runtimes.selection import open_natively, open_runtime, parse_device
 from yolo_deploy.runtimes.source import Source
 from yolo_deploy.runtimes.tensorrt import library as tensorrt
 from yolo_deploy.runtimes.tensorrt.build import BatchRange, build_plan, engine_graph
@@ -57,7 +56,9 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
     def check(candidate: Source, runtime: str, what: str, stored: bool) -> None:
         with closing(open_runtime(candidate, runtime, "cpu")) as opened:
             dense = dense_of(*candidate.graph(opened.info.precision), what) if stored else None
-            lines = verify(reference, dense, opened, images)
+            report(what, verify(reference, dense, opened, images))
+
+    def report(what: str, lines: list[str]) -> None:
         kind = "of your" if options.data else "generated"
         heading = f"Verified {what} against {origin} on {len(images)} {kind} pictures:"
         say("\n  ".join([heading, *lines]))
@@ -89,14 +90,12 @@ def export(source: Source, options: ExportOptions, say: Say) -> ModelInfo:
             runtime = "onnxruntime" if TARGETS[options.runner] == "tensorrt" else options.runner
             open_runtime(Source.open(path), runtime, "cpu").close()
         else:
-            check(
-                written := Source.open(path),
-                options.runner,
-                options.out.name,
-                options.fmt == "onnx",
-            )
-            if options.fmt == "onnx" and runs_natively(written):
-                check(written, "native", f"{options.out.name} under the native runtime", False)
+            written, name = Source.open(path), options.out.name
+            check(written, options.runner, name, options.fmt == "onnx")
+            if options.fmt == "onnx" and (native := open_natively(written)):
+                with closing(native):
+                    lines = verify(reference, None, native, images)
+                report(f"{name} under the native runtime", lines)
     return info
 
 
@@ -202,7 +201,6 @@ def _write_openvino(graph: Graph, info: ModelInfo, path: Path) -> None:
     graph = graph.copy()
     if info.layout == "fast":
         lower_for_cpu(graph, info)
-        convolve_before_upsampling(graph)
     else:
         widen(graph)
     model = openvino.convert(graph, path.name)

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.core.geometry import InputSize, Placement
+from yolo_deploy.core.geometry import InputSize, Placement, place
 from yolo_deploy.core.metadata import ModelInfo, Precision
 
 GPU_BATCH = 32
@@ -28,6 +28,12 @@ class Request:
     @property
     def device(self) -> str:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+
+    def usual_wh(self, info: ModelInfo) -> tuple[int, int]:
+        """The padded size of a 16:9 frame."""
+        size = info.size if info.fixed_size else self.size or info.size
+        size.check_stride(1 if info.fixed_size else info.stride)
+        return place((16, 9), size, info.stride, info.resize).padded_wh
 
 
 class Runtime(ABC):
@@ -69,13 +75,7 @@ class Runtime(ABC):
     def close(self) -> None: ...
 
     def __str__(self) -> str:
-        widened = self.request.gpu is None and self.request.precision == "fp16"
-        note = (
-            " weights, computed in fp32"
-            if widened and self.name in ("native", "onnxruntime", "openvino")
-            else ""
-        )
-        return f"{self.name} on {self.request.device}, {self.request.precision}{note}"
+        return f"{self.name} on {self.request.device}, {self.request.precision}"
 
 
 def padded_to(batch: Array, count: int | None) -> Array:

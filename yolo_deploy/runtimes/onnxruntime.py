@@ -9,7 +9,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_best, from_output
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.extras import import_onnxruntime
-from yolo_deploy.graph.cpu_passes import convolve_before_upsampling, interleaved_stem
+from yolo_deploy.graph.cpu_passes import interleaved_stem
 from yolo_deploy.graph.lowering import best_k
 from yolo_deploy.graph.passes import feed_pixels
 from yolo_deploy.graph.precision import integer_ops
@@ -41,7 +41,6 @@ class OnnxCpu(CpuRuntime):
     def __init__(self, source: Source, request: Request) -> None:
         graph, info = source.graph(request.precision)
         lower_for_cpu(graph, info)
-        convolve_before_upsampling(graph)
         interleaved_stem(graph)
         super().__init__(info, request, sparse=len(graph.inputs) > 1)
         self._inputs = [tensor.name for tensor in graph.inputs]

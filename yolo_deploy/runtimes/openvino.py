@@ -10,7 +10,6 @@ from yolo_deploy.core.errors import InputError, UnavailableError, first_line
 from yolo_deploy.core.extras import import_openvino
 from yolo_deploy.core.geometry import place
 from yolo_deploy.core.metadata import METADATA_KEY, ModelInfo
-from yolo_deploy.graph.cpu_passes import convolve_before_upsampling
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.runtimes.base import Request, Runtime
 from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
@@ -30,7 +29,6 @@ def load(source: Source, request: Request) -> Runtime:
         return OpenVino(model if info.layout == "fast" else _fed_pixels(model), info, request)
     graph, info = source.graph(request.precision)
     lower_for_cpu(graph, info)
-    convolve_before_upsampling(graph)
     return OpenVino(convert(graph, source.label), info, request)
 
 

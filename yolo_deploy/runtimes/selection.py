@@ -19,7 +19,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError, UnavailableError, first_line
 from yolo_deploy.core.extras import installed, require
 from yolo_deploy.core.files import cache_dir, write_file
-from yolo_deploy.core.geometry import PAD_GREY, InputSize, place
+from yolo_deploy.core.geometry import PAD_GREY, InputSize
 from yolo_deploy.core.metadata import ModelInfo, Precision
 from yolo_deploy.core.parallel import cores
 from yolo_deploy.core.timing import race
@@ -104,13 +104,12 @@ def has_native() -> bool:
     return sys.platform == "linux" and installed("llvmlite")
 
 
-def runs_natively(source: Source) -> bool:
-    """Whether the native runtime takes this model on this machine."""
+def open_natively(source: Source) -> Runtime | None:
+    """None if the native runtime does not take this model on this machine."""
     try:
-        open_runtime(source, "native", "cpu").close()
+        return open_runtime(source, "native", "cpu")
     except UnavailableError:
-        return False
-    return True
+        return None
 
 
 def _own_precision(source: Source, gpu: int | None) -> Precision:
@@ -161,9 +160,7 @@ def _try_on_gpu(name: str, source: Source, request: Request) -> Runtime:
 
 
 def _blank_frame(info: ModelInfo, request: Request) -> Array:
-    size = info.size if info.fixed_size else request.size or info.size
-    size.check_stride(1 if info.fixed_size else info.stride)
-    width, height = place((16, 9), size, info.stride, info.resize).padded_wh
+    width, height = request.usual_wh(info)
     return np.full((1, height, width, 3), PAD_GREY, np.uint8)
 
 

@@ -28,7 +28,7 @@ from yolo_deploy.exporters.options import TARGETS, ExportOptions
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.precision import to_half
 from yolo_deploy.runtimes import probe
-from yolo_deploy.runtimes.selection import open_runtime, runs_natively
+from yolo_deploy.runtimes.selection import open_natively, open_runtime
 from yolo_deploy.runtimes.source import Source
 
 _FEWEST_OBJECTS = 50
@@ -49,7 +49,10 @@ def int8_runtime(source: Source) -> str:
     """The CPU runtime to quantise for when none is named."""
     info = source.info
     suited = info.head and info.layout == "fast" and not trained_ranges(info, "onnxruntime")
-    return "native" if suited and runs_natively(source) else "onnxruntime"
+    if not (suited and (native := open_natively(source))):
+        return "onnxruntime"
+    native.close()
+    return "native"
 
 
 def quantise(

@@ -8,12 +8,11 @@ import numpy as np
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.core.geometry import place
 from yolo_deploy.graph.cpu_passes import behead, resize_by_factors
 from yolo_deploy.graph.layer_reader import read_layers
 from yolo_deploy.graph.session import open_session
 from yolo_deploy.runtimes.base import Request, Runtime
-from yolo_deploy.runtimes.cpu import CpuRuntime, lower_for_cpu
+from yolo_deploy.runtimes.cpu import CpuRuntime, lower_ends
 from yolo_deploy.runtimes.native.compiler import Processor, processor
 from yolo_deploy.runtimes.native.packing import aligned
 from yolo_deploy.runtimes.native.plan import Plan
@@ -41,15 +40,14 @@ class Native(CpuRuntime):
             raise UnavailableError(
                 "of other exporters' files, the native runtime takes float ones for one picture"
             )
-        lower_for_cpu(graph, info)
+        lower_ends(graph, info)
         if info.fixed_size and info.head is None:
             resize_by_factors(graph)
         super().__init__(info, request, sparse=len(graph.inputs) > 1)
         head, features = behead(graph)
         layers = read_layers(graph, features)
         self._multiple = math.lcm(*layers.shrink.values())
-        size = info.size if info.fixed_size else request.size or info.size
-        width, height = place((16, 9), size, info.stride, info.resize).padded_wh
+        width, height = request.usual_wh(info)
         self._check(*((height, width) if info.fixed_size else (info.stride, info.stride)))
         self.program = Program(layers, cpu, width * height)
         self._inputs = [tensor.name for tensor in head.inputs]

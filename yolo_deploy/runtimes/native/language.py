@@ -198,6 +198,4 @@ class Code:
 
 def pack(records: Sequence[tuple[Any, ...]]) -> Any:
     fields = type(records[0]).__annotations__.items()
-    return np.array(
-        list(records), [(name, "f8" if kind is Real else "i8") for name, kind in fields]
-    )
+    return np.array(list(records), [(name, *kind.__metadata__) for name, kind in fields])

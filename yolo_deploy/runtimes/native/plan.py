@@ -1,5 +1,7 @@
 """A program's steps for one input size, as the records that the kernels read."""
 
+from functools import cache
+
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
@@ -25,7 +27,7 @@ class Plan:
         self._cpu, self._layers, self._storage = program.cpu, program.layers, program.storage
         self.layout, self.threads = Layout(program.storage, height, width), threads
         self.scratch_bytes = kernels.BLOCK_BYTES
-        self._tables: dict[object, Array] = {}
+        self._table = cache(_windows)  # Layers share the tables, which this also keeps alive.
         self._kept: list[Array] = []
         steps = [
             self._conv(step, program.packed[at]) if isinstance(step, Conv) else self._pool(step)
@@ -43,7 +45,7 @@ class Plan:
             taps = [self._stem_tap(step, depth)]
         elif tiling:
             taps = self._taps(step.source, depth, tiling.points, tiling.side * step.stride, 1)
-            results = _windows(extent, tiling.side, tiling.side, 0, 1)[:, :-MOST_ROWS].T.copy()
+            results = self._table(extent, tiling.side, tiling.side, 0, 1)[:, :-MOST_ROWS].T.copy()
             cells, order = len(results), self._keep(results)
         else:
             taps = self._taps(step.source, depth, step.weight.shape[2], step.stride, step.pad)
@@ -100,9 +102,8 @@ class Plan:
     def _taps(
         self, name: str, depth: int, size: int, stride: int, pad: int, up: int = 1
     ) -> list[Tap]:
-        if (key := (self.layout.extent(name), size, stride, pad, up)) not in self._tables:
-            self._tables[key] = _windows(*key)
-        table, source = self._tables[key], self.layout.map(name)
+        table = self._table(self.layout.extent(name), size, stride, pad, up)
+        source = self.layout.map(name)
         rows = range(table.ctypes.data, table.ctypes.data + table.nbytes, table.strides[0])
         return [Tap(row, source.start, source.pitch, depth) for row in rows]
 
