@@ -1,21 +1,29 @@
 """The fused runtime: on a GPU where there is one, otherwise in Triton's interpreter."""
 
+import itertools
 import json
 import os
+import re
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 pytest.importorskip("triton")
 
 import torch
 
+from benchmarks.kernels import H100
 from tests.conftest import ROOT
 from tests.helpers import assert_same, python
 from yolo_deploy import CheckError, Detector, InputError
 from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import catalog, machine
 from yolo_deploy.core.compare import both_ways
+from yolo_deploy.core.device_frames import DeviceFrame, letterbox_table
 from yolo_deploy.core.geometry import InputSize, place
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.graph.from_torch import trunk_graph
@@ -24,8 +32,9 @@ from yolo_deploy.graph.layouts import finish
 from yolo_deploy.models.loading import architecture
 from yolo_deploy.models.seeded import seed_weights
 from yolo_deploy.models.yolov5 import P6, Scale, yolov5
-from yolo_deploy.runtimes.fused import tiles
+from yolo_deploy.runtimes.fused import stem, tiles, tuning
 from yolo_deploy.runtimes.fused.adapter import letterbox_launch
+from yolo_deploy.runtimes.fused.launch import Launch
 from yolo_deploy.runtimes.fused.program import Program
 from yolo_deploy.runtimes.source import Source
 
@@ -69,9 +78,59 @@ def test_other_activations_pools_and_routes(data, name):
     assert_agrees(Source.open(data / "weights" / name), "fp32", scene(0, (96, 64)).image[None])
 
 
-def test_the_gpus_own_tiles_give_the_same_answers(monkeypatch):
-    monkeypatch.setattr(tiles, "for_interpreter", lambda problem: tiles.by_rule(problem, 2))
-    assert_agrees(Source.open("demo"), "fp32", scene(0, (64, 32)).image[None])
+@pytest.mark.parametrize("patches", [False, True])
+def test_the_gpus_own_tiles_give_the_same_answers(monkeypatch, patches):
+    """With channel counts that leave tiles part empty, and patches that overhang."""
+    by_rule, used = tiles.by_rule, []
+
+    def choose(problem, target=H100):
+        tile = by_rule(problem, target._replace(processors=1))
+        used.append((patches and tiles.with_patch(problem, tile)) or tile)
+        return used[-1]
+
+    if patches and DEVICE == "cuda" and machine.gpus()[0].sm < tiles.HOPPER:
+        pytest.skip("needs a GPU with TMA")
+    monkeypatch.setattr(tiles, "for_interpreter" if DEVICE == "cpu" else "by_rule", choose)
+    model = seed_weights(yolov5(Scale(0.33, 0.375), classes=3))
+    batch = np.stack([scene(seed, (96, 32)).image for seed in range(3)])
+    assert_agrees(Source("odd", model), "fp16", batch)
+    assert (sum(bool(tile.patch) for tile in used) > len(used) / 2) == patches
+
+
+def test_tuning_keeps_the_fastest_tile_that_is_right(monkeypatch, fresh_cache):
+    images = torch.from_numpy(scene(0, (64, 64)).image[None]).to(DEVICE)
+    program = Program(*Source.open("demo").graph("fp16"), images.device, native=DEVICE == "cuda")
+    launch = next(program.launches(images, None, None, None))
+    slow, fast, wrong = (tiles.Tile(m, 64, 64, 4, 2) for m in (256, 128, 64))
+    tiled = Launch.tiled
+    monkeypatch.setattr(tiles, "options", lambda *_: [slow, fast, wrong])
+    monkeypatch.setattr(tiles, "by_rule", lambda *_: slow)
+    monkeypatch.setattr(tuning, "milliseconds", lambda option: option.tile.m)
+    monkeypatch.setattr(  # The wrong one leaves most cells unwritten.
+        Launch, "tiled", lambda *a: replace(tiled(*a), grid=(1,)) if a[1] == wrong else tiled(*a)
+    )
+    tuning.Tuner(H100, b"these kernels").tune(launch)
+    assert tuning.Tuner(H100, b"these kernels").tile(launch.problem) == fast
+    assert not tuning.Tuner(H100, b"these kernels").untried(launch)
+    assert tuning.Tuner(H100, b"other kernels").tile(launch.problem) == slow
+
+
+@given(st.integers(1, 7), st.sampled_from([1, 2, 4]), st.data())
+def test_the_widened_stem_is_the_same_convolution(size, stride, drawn):
+    pad = drawn.draw(st.integers(max(0, size - stride + 1) // 2, size // 2))
+    random = np.random.default_rng(size)
+    weight, picture = (
+        random.integers(-9, 9, (2, 3, size, size)),
+        random.integers(0, 256, (8, 16, 3)),
+    )
+    wide, window = stem.widen(Conv("", [("", 2)], weight, None, np.zeros(2), stride, pad))
+    planes = torch.from_numpy(picture).permute(2, 0, 1)[None]
+    wanted = torch.conv2d(planes, torch.from_numpy(weight), None, stride, pad)[0].permute(1, 2, 0)
+    padded = np.pad(picture.reshape(8, -1), ((pad, size), (12 * window.pad[1], 48)))
+    for row, cell in itertools.product(range(8 // stride), range(4)):
+        values = padded[row * stride :, 12 * cell + window.skip :][:size, : window.run]
+        found = (wide.weight[:, 0] * values).sum((1, 2))
+        assert found.tolist() == wanted[row, : 16 // stride].reshape(4, -1)[cell].tolist()
 
 
 def test_the_real_yolov5n_in_fp16_with_thousands_of_candidates(data, yolov5n):
@@ -90,9 +149,9 @@ def test_the_real_yolov5n_in_fp16_with_thousands_of_candidates(data, yolov5n):
 def test_all_ten_models_need_no_copy_and_no_upsampling(name):
     model = architecture(name)
     graph = trunk_graph(model)
-    steps = Program(
-        graph, finish(graph, model.info), torch.device("meta"), native=True
-    ).layers.steps
+    program = Program(graph, finish(graph, model.info), torch.device("meta"), native=True)
+    steps, (stem_launch, *_) = program.layers.steps, program.steps
+    assert stem_launch[0].stage.window.grain == 4
     assert [step.size for step in steps if not isinstance(step, Conv)] == [5, 5, 5]
     assert sum(len(step.outputs) == 2 for step in steps if isinstance(step, Conv)) == (
         11 if name.endswith("6") else 8
@@ -114,44 +173,67 @@ def test_other_graphs_are_refused_by_operator(data, name, operator):
 
 def test_a_wrong_plan_is_caught_before_it_is_used(fresh_cache):
     with Detector("demo", "fused", size=64, precision="fp32") as detector:
-        detector.pipeline.runtime.program._constants[3]["bias"] += 1
+        detector.pipeline.runtime.program.steps[3][0].bias += 1
         with pytest.raises(CheckError, match="fused plan"):
             detector(PICTURE)
     assert not list(fresh_cache.glob("checked/*"))
 
 
-@pytest.mark.parametrize("size_wh", [(1280, 720), (37, 91), (333, 200), (160, 100)])
-def test_resizing_on_the_device_is_within_a_grey_level_of_opencv(size_wh):
-    image = np.random.default_rng(0).integers(0, 256, (*size_wh[::-1], 3), np.uint8)
-    placement = place(size_wh, InputSize(160, 160), 32, "letterbox")
-    frame = torch.from_numpy(image).to(DEVICE)
-    wanted = placement.apply(image).astype(int)
-    with Detector("demo", "fused") as detector:
-        from yolo_deploy.runtimes.torch_cuda import PlannedRuntime
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
+def test_resizing_on_the_device_is_within_a_grey_level_of_opencv(dtype):
+    sizes_wh, random = (
+        [(1280, 720), (37, 91), (333, 200), (160, 100), (1, 1)],
+        np.random.default_rng(0),
+    )
+    images = [random.integers(0, 256, (*size_wh[::-1], 3), np.uint8) for size_wh in sizes_wh]
+    placements = [place(wh, InputSize(160, 100, exact=True), 1, "letterbox") for wh in sizes_wh]
+    tensors = [torch.from_numpy(image).to(DEVICE) for image in images]
+    frames = [DeviceFrame(t.data_ptr(), t.shape, t.stride(), 1, t) for t in tensors]
+    out = torch.zeros(len(images), 100, 160, 3, dtype=dtype, device=DEVICE)
+    table = torch.from_numpy(letterbox_table(frames, placements)).to(DEVICE)
+    launch = letterbox_launch(table, out, 4096)
+    launch.arguments.update(out=out.view(torch.uint8), value_bytes=dtype.itemsize)
+    launch()
+    if dtype != torch.uint8:
+        out = (255 * out.view(-1, 3, 100, 160).flip(1).permute(0, 2, 3, 1).float()).round()
+    wanted = np.stack([p.apply(image) for p, image in zip(placements, images, strict=True)])
+    assert np.abs(out.cpu().numpy() - wanted.astype(int)).max() <= 1
 
-        for resize in (
-            lambda *a: letterbox_launch(*a)(),
-            lambda *a: PlannedRuntime.letterbox(detector.pipeline.runtime, *a),
-        ):
-            resize(
-                frame, placement, out := torch.zeros(wanted.shape, dtype=torch.uint8, device=DEVICE)
-            )
-            assert np.abs(out.cpu().numpy() - wanted).max() <= 1
 
-
-def compiled(*arguments):
+def launched(*arguments):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
-    output = python("-m", "tests.compile_kernels", *arguments, cwd=ROOT, env=environment).stdout
+    output = python("-m", "tests.launch_kernels", *arguments, cwd=ROOT, env=environment).stdout
     return [json.loads(line) for line in output.splitlines()]
 
 
-def test_kernels_compile_to_tensor_core_code():
-    kernels = compiled("yolov5s", "fp16", 32, 80, 89, 90)
+@pytest.mark.parametrize(
+    ("model", "batch", "sm", "patches"),
+    [
+        ("yolov5m", 32, 80, []),
+        ("yolov5n", 1, 89, []),
+        ("yolov5s", 32, 90, []),
+        ("yolov5s", 1, 90, [1]),
+    ],
+)
+def test_kernels_compile_to_tensor_core_code_and_launch(model, batch, sm, patches):
+    kernels = launched(model, "fp16", batch, sm, *patches)
     assert {kernel["kernel"] for kernel in kernels} == {"conv", "pool", "head", "letterbox"}
-    assert max(kernel["shared"] for kernel in kernels) <= 99 * 1024
-    for kernel in (kernel for kernel in kernels if kernel["kernel"] == "conv"):
-        assert kernel["wgmma" if kernel["sm"] == 90 else "mma"], kernel
-        assert kernel["tanh.approx"]
+    assert any(kernel["patch"] for kernel in kernels) == bool(patches)
+    for kernel in kernels:
+        ptx, name = kernel.pop("ptx"), kernel["kernel"]
+        assert kernel["spilled"] <= 256, kernel
+        if name == "conv":
+            assert ("wgmma" if sm == 90 else "mma") in ptx, kernel
+            assert "tanh.approx" in ptx
+            assert ("cp.async.bulk.tensor" in ptx) == bool(kernel["patch"])
+        if name in ("conv", "pool"):
+            assert not re.search(r"(ld|st)\.global\.b(8|16) ", ptx), kernel
+        if name != "letterbox":
+            assert kernel["attributes"] == ((batch, sm) == (1, 90))
+            first = re.search(r"griddepcontrol\.wait|(ld|st)\.global|cp\.async", ptx)[0]
+            assert (first == "griddepcontrol.wait") == bool(kernel["attributes"]), kernel
 
 
 @pytest.mark.gpu

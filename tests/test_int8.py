@@ -234,7 +234,7 @@ def test_nvidias_builder_makes_the_int8_engine(cli, pictures):
 
 
 def test_fused_int8_agrees_with_the_graph_and_compiles_to_integer_tensor_cores(for_tensorrt):
-    from tests.test_fused import compiled
+    from tests.test_fused import launched
 
     batch = scene(1, (192, 128)).image[None]
     with (
@@ -245,12 +245,13 @@ def test_fused_int8_agrees_with_the_graph_and_compiles_to_integer_tensor_cores(f
     assert np.median(difference.pixels) < 0.5
     assert np.median(difference.scores) < 0.02
     integer = [
-        k
-        for k in compiled(for_tensorrt, "int8", 32, 80, 90)
-        if k["problem"] and k["problem"][-1] == 1
+        kernel
+        for sm in (80, 90)
+        for kernel in launched(for_tensorrt, "int8", 32, sm)
+        if kernel["element_bytes"] == 1
     ]
     assert integer
-    assert all(kernel[".s8.s8"] for kernel in integer)
+    assert all(".s8.s8" in kernel["ptx"] for kernel in integer)
 
 
 def test_a_tensorrt_style_model_under_openvino_is_right_or_refused(data, cli, yolov5n):

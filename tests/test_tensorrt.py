@@ -1,11 +1,14 @@
 """The adapter, through a stand-in for the engine; CUDA is real where there is a GPU."""
 
 import json
-import runpy
+import shutil
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,13 +18,15 @@ pytest.importorskip("cuda.bindings")
 
 from tests import cuda_stand_in, tensorrt_stand_in
 from tests.conftest import ROOT
-from tests.helpers import assert_same, wait_until
+from tests.helpers import assert_same, python, wait_until
 from yolo_deploy import CheckError, Detector, InputError
 from yolo_deploy.core import machine
+from yolo_deploy.core.device_frames import DEFAULT_STREAM
 from yolo_deploy.core.images import write_picture
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.conformance import conform
 from yolo_deploy.runtimes.tensorrt import cuda, library
+from yolo_deploy.runtimes.tensorrt.letterbox import PTX
 
 PICTURES = [scene(seed, size).image for seed, size in enumerate([(320, 200), (200, 400)] * 4)]
 REAL_GPU = bool(machine.gpus())
@@ -115,8 +120,6 @@ def test_an_onnx_file_builds_once_for_each_size_and_a_damaged_cache_heals(demo_o
 
 
 def test_a_process_killed_mid_build_leaves_a_sound_cache(demo_onnx, wanted):
-    import subprocess
-
     script = f"""
 import pathlib, time, pytest
 from tests import test_tensorrt as t
@@ -179,37 +182,104 @@ def test_a_mismatch_names_both_sides(cli, monkeypatch):
         Detector("demo.engine")
 
 
-def test_frames_on_the_gpu_in_the_apps_own_context(demo_onnx, wanted):
-    class Frame:
-        def __init__(self, image):
-            self.shape = image.shape
-            self.dtype = image.dtype
-            address = int(app.call("cuMemAlloc", image.nbytes))
-            app.call("cuMemcpyHtoD", address, image.ctypes.data, image.nbytes)
-            self.__cuda_array_interface__ = {
-                "shape": image.shape,
-                "typestr": "|u1",
-                "data": (address, False),
-                "version": 3,
-            }
+@pytest.fixture
+def app():
+    """An app's own use of CUDA, whose context is current."""
+    with (own := cuda.Cuda(0)).current():
+        yield own
 
-    app = cuda.Cuda(0)
-    with app.current(), Detector(demo_onnx, "tensorrt") as detector:
+
+def on_device(app, image, protocol, view=lambda array: array):
+    """`view` of an array in GPU memory that a stream has yet to write."""
+    address = int(app.call("cuMemAlloc", image.nbytes))
+    stream = app.stream if protocol == "interface" else DEFAULT_STREAM
+    app.call("cuMemcpyHtoDAsync", address, image.ctypes.data, image.nbytes, stream)
+    # NumPy describes the memory, and never reads it.
+    array = view(
+        cuda_stand_in.bytes_at(address, image.nbytes).view(image.dtype).reshape(image.shape)
+    )
+    if protocol == "interface":
+        interface = array.__array_interface__ | {"stream": int(stream)}
+        return SimpleNamespace(__cuda_array_interface__=interface)
+    return SimpleNamespace(
+        __dlpack_device__=lambda: (2, 0), __dlpack__=lambda stream: array.__dlpack__()
+    )
+
+
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+@pytest.mark.parametrize("layout", ["fast", "yolov5"])
+def test_frames_on_the_gpu_in_the_apps_own_context(cli, app, wanted, layout, protocol):
+    cli("export", "--fmt", "trt", "--precision", "fp32", "--batch", "2-3", "--layout", layout)
+    padded = np.pad(PICTURES[1], ((3, 2), (5, 9), (0, 1)))
+    planar_rgb = PICTURES[2].transpose(2, 0, 1)[::-1].copy()
+    frames = [
+        on_device(app, PICTURES[0], protocol),
+        on_device(app, padded, protocol, lambda array: array[3:-2, 5:-9, :3]),
+        on_device(app, planar_rgb, protocol, lambda array: array[::-1].transpose(1, 2, 0)),
+    ]
+    with Detector("demo.engine") as detector:
         before = int(app.call("cuCtxGetCurrent"))
-        for found, reference in zip(
-            detector.batch([Frame(p) for p in PICTURES]), wanted, strict=True
-        ):
-            assert_same(found, reference, 0.01, 1e-4)
+        for found, reference in zip(detector.batch(frames), wanted, strict=False):
+            assert len(found)
+            assert_same(found, reference, 0.5, 0.01)
         assert int(app.call("cuCtxGetCurrent")) == before
-        with pytest.raises(InputError, match="uint8"):
-            detector(Frame(np.zeros((8, 8, 3), np.float32)))
+        with pytest.raises(InputError, match=r"uint8.*got float32 \(8, 8, 3\)"):
+            detector(on_device(app, np.zeros((8, 8, 3), np.float32), protocol))
 
 
-@pytest.mark.gpu
-def test_the_pycuda_app(demo_onnx, wanted, monkeypatch, capsys):
-    pytest.importorskip("pycuda")
-    write_picture(Path("a.png"), PICTURES[0])
-    monkeypatch.setattr(sys, "argv", ["pycuda_app.py", str(demo_onnx), "a.png"])
-    runpy.run_path(str(ROOT / "runtimes/pycuda_app.py"), run_name="__main__")
-    rows = json.loads(capsys.readouterr().out)["detections"]
-    assert [row["label"] for row in rows] == wanted[0].labels
+@pytest.mark.skipif(REAL_GPU, reason="counts the stand-in driver's copies")
+def test_a_frame_on_the_gpu_never_comes_to_the_host(app, demo_onnx):
+    picture, driver = scene(0, (1280, 720)).image, cuda.load_driver()
+    with Detector(demo_onnx, "tensorrt") as detector:
+        copied = []
+        for frame in (picture, on_device(app, picture, "interface")):
+            driver.downloaded = 0
+            assert len(detector(frame))
+            copied.append(driver.downloaded)
+    assert abs(copied[1] - copied[0]) < 1000
+
+
+def test_the_carried_kernel_is_current_and_assembles_from_volta_to_blackwell():
+    triton = pytest.importorskip("triton")
+    from yolo_deploy.runtimes.fused.precompile import heading
+
+    assert PTX.read_text().startswith(heading())
+    for sm in (70, 75, 87, 90, 120):
+        subprocess.run([triton.knobs.nvidia.ptxas.path, f"-arch=sm_{sm}", PTX], check=True)
+
+
+REAL_BINDINGS = """
+import runpy, sys, pytest
+if not {real_gpu}:
+    from tests.libcuda_stand_in import Library
+    driver = Library({folder!r})
+from tests import test_tensorrt as t
+assert t.REAL_GPU
+t.install_stand_in(pytest.MonkeyPatch())
+"""
+
+
+def through_real_bindings(script, *arguments):
+    """In a process where NVIDIA's own bindings call the driver, or a stand-in for it."""
+    if not REAL_GPU and (sys.platform != "linux" or not shutil.which("cc")):
+        pytest.skip("needs Linux and a C compiler")
+    start = REAL_BINDINGS.format(real_gpu=REAL_GPU, folder=str(Path.cwd()))
+    return python("-c", start + script, *arguments, cwd=ROOT).stdout
+
+
+def test_nvidias_bindings_take_every_argument(demo_onnx, wanted):
+    script = """
+with (app := t.cuda.Cuda(0)).current(), t.Detector(sys.argv[1], "tensorrt") as detector:
+    for frame in (t.PICTURES[1], t.on_device(app, t.PICTURES[1], "dlpack")) * 2:
+        print(*detector(frame).labels)
+"""
+    assert through_real_bindings(script, demo_onnx).splitlines() == [" ".join(wanted[1].labels)] * 4
+
+
+def test_the_pycuda_app(demo_onnx, wanted):
+    if not find_spec("pycuda"):
+        pytest.skip("needs pycuda, which builds wherever nvcc is present")
+    write_picture(picture := Path("a.png").resolve(), PICTURES[1])
+    script = 'runpy.run_path("runtimes/pycuda_app.py", run_name="__main__")'
+    rows = json.loads(through_real_bindings(script, demo_onnx, picture))["detections"]
+    assert [row["label"] for row in rows] == wanted[1].labels

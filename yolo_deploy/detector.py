@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from yolo_deploy.core.detections import Detections
+from yolo_deploy.core.device_frames import recognised
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.geometry import PAD_GREY, InputSize, SizeLike
 from yolo_deploy.core.images import ImageLike, check_pixels
@@ -98,7 +99,7 @@ class Detector:
 
     def __call__(self, image: ImageLike | Any) -> Detections:
         """A BGR uint8 array, a path, encoded bytes, a PIL image, or a BGR array on the GPU."""
-        return self._detect([image], crowded=False)[0]
+        return self._detect([recognised(image)], crowded=False)[0]
 
     def batch(self, images: Iterable[ImageLike | Any]) -> list[Detections]:
         """Any number of pictures of any sizes. Each gets the result that it would get alone."""
@@ -110,7 +111,7 @@ class Detector:
             raise InputError("expected several pictures; call the detector itself for one")
         self._check_open()
         runtime = self.pipeline.runtime
-        groups = chunks(images, runtime.batch)
+        groups = chunks(map(recognised, images), runtime.batch)
         first = list(itertools.islice(groups, max(2, runtime.workers)))
         if len(first) < max(2, runtime.workers):  # Too few to keep every worker busy.
             results: Iterable[list[Detections]] = (self._detect(group, False) for group in first)
@@ -131,7 +132,7 @@ class Detector:
     def submit(self, images: Sequence[Any], crowded: bool = True) -> Future[list[Detections]]:
         """Start a batch in the background. `crowded` says that others will run beside it."""
         self._check_open()
-        return self._runners.submit(self._detect, images, crowded)
+        return self._runners.submit(self._detect, [*map(recognised, images)], crowded)
 
     def warmup(self, frame_wh: tuple[int, int] = (1280, 720), batch: int = 1) -> None:
         """Pay the first call's one-off costs now, for frames of this width and height."""

@@ -136,28 +136,23 @@ def _cpu_peaks() -> tuple[float, float]:
 
 def _fused_layers(runtime: Any, image: Array, batch: int, conf: float) -> list[Layer]:
     import torch
-    import triton
+
+    from yolo_deploy.runtimes.fused.tuning import milliseconds
 
     images = torch.from_numpy(image).to(runtime.device).expand(batch, -1, -1, -1).contiguous()
     layers = []
     for at, launch in enumerate(runtime.launches(images, conf)):
-        moved = sum(
-            t.numel() * t.element_size()
-            for key, t in launch.arguments.items()
-            if torch.is_tensor(t) and key != "rows"
-        )
-        flops = (
-            2 * launch.problem.cells * launch.arguments["weight"].numel() if launch.problem else 0
-        )
 
         def once(launch: Any = launch) -> None:
             if "counts" in launch.arguments:
                 launch.arguments["counts"].zero_()
             launch()
 
-        ms = triton.testing.do_bench_cudagraph(once, rep=5, return_mode="median")
+        torch.cuda.synchronize(runtime.device)
+        with torch.cuda.device(runtime.device):
+            ms = milliseconds(once)
         layers.append(
-            Layer(f"{at}: {launch.problem or ''}", launch.kernel.__name__, ms, flops, moved)
+            Layer(f"{at}: {launch.problem or ''}", launch.kernel.__name__, ms, *launch.cost())
         )
     return layers
 

@@ -69,11 +69,16 @@ class Layers:
     def grid(self, name: str) -> tuple[float | None, int | None]:
         return self.scales.get(name), self.zeros.get(name)
 
-    def touched(self, step: Conv | Pool) -> list[str]:
+    def read(self, step: Conv | Pool) -> list[str]:
         if isinstance(step, Pool):
-            return [step.source, step.output]
-        names = step.source, self.coarse.get(step.source), step.residual, *dict(step.outputs)
-        return [name for name in names if name]
+            return [step.source]
+        return [name for name in (step.source, self.coarse.get(step.source), step.residual) if name]
+
+    def touched(self, step: Conv | Pool) -> list[str]:
+        return [
+            *self.read(step),
+            *([step.output] if isinstance(step, Pool) else dict(step.outputs)),
+        ]
 
     def last_uses(self) -> dict[str, int]:
         """The last step that needs each buffer; past the end for those with a feature."""

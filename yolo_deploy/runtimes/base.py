@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates
+from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.geometry import InputSize, Placement, place
 from yolo_deploy.core.metadata import ModelInfo, Precision
@@ -56,7 +57,7 @@ class Runtime(ABC):
         """
 
     def run_on_gpu(
-        self, frames: Sequence[Any], placements: Sequence[Placement], conf: float
+        self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], conf: float
     ) -> list[Candidates]:
         """`run`, for frames in GPU memory whose placements share a padded size."""
         raise UnavailableError(

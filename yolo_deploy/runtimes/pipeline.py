@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from yolo_deploy.core import device_frames
 from yolo_deploy.core.boxes import clip
 from yolo_deploy.core.candidates import Candidates
 from yolo_deploy.core.detections import Detections
+from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.images import as_bgr
 from yolo_deploy.core.parallel import chunks
@@ -36,8 +36,8 @@ class Pipeline:
         self._helpers = ThreadPoolExecutor(runtime.request.threads, "yolo-deploy-helper")
 
     def __call__(self, images: Sequence[Any], crowded: bool = False) -> list[Detections]:
-        all_arrays = all(isinstance(image, np.ndarray) for image in images)
-        frames = self._each(self._frame, images, parallel=not all_arrays)
+        decoded = all(isinstance(image, np.ndarray | DeviceFrame) for image in images)
+        frames = self._each(self._frame, images, parallel=not decoded)
         regions = [self.viewer((frame.shape[1], frame.shape[0])) for frame in frames]
         jobs = [
             Job(frame, view)
@@ -73,11 +73,11 @@ class Pipeline:
         self._helpers.shutdown()
 
     def _frame(self, image: Any) -> Any:
-        if isinstance(image, np.ndarray) or not device_frames.on_gpu(image):
+        if not isinstance(image, DeviceFrame):
             return as_bgr(image)
         if self.viewer.tta or self.viewer.tile_wh:
             raise InputError("tiling and test-time augmentation take frames in host memory only")
-        return device_frames.checked(image)
+        return image
 
     def _candidates(self, jobs: list[Job], crowded: bool) -> list[Candidates]:
         """Only views of one padded size share a batch, so none depends on its batch-mates."""

@@ -5,16 +5,17 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils import dlpack
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_best
+from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.geometry import PAD_GREY, Placement
 from yolo_deploy.core.metadata import ModelInfo
@@ -24,6 +25,7 @@ Step: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 """Runs the network: rows `[B, K, 5 + classes]`, passing ones first, and how many passed `[B]`."""
 
 MAX_PLANS = 48
+_PER_THREAD_STREAM = 2
 
 
 @dataclass
@@ -58,12 +60,15 @@ class PlannedRuntime(Runtime):
     def candidates(self, rows: Array, count: int, conf: float) -> Candidates:
         return from_best(rows, count, conf)
 
-    def letterbox(self, frame: Tensor, placement: Placement, out: Tensor) -> None:
-        (left, top), (width, height) = placement.offset_xy, placement.resized_wh
-        planes = frame.permute(2, 0, 1)[None].float()
-        resized = functional.interpolate(planes, (height, width), mode="bilinear")
-        out.fill_(PAD_GREY)
-        out[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).round()
+    def letterbox(
+        self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], out: Tensor
+    ) -> None:
+        out[: len(frames)].fill_(PAD_GREY)
+        for frame, placement, image in zip(frames, placements, out, strict=False):
+            (left, top), (width, height) = placement.offset_xy, placement.resized_wh
+            planes = self._tensor(frame).permute(2, 0, 1)[None].float()
+            resized = functional.interpolate(planes, (height, width), mode="bilinear")
+            image[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).round()
 
     def allocate(self, shape: tuple[int, ...]) -> Array:
         return torch.empty(shape, dtype=torch.uint8, pin_memory=self.on_gpu).numpy()
@@ -79,22 +84,20 @@ class PlannedRuntime(Runtime):
             return self._finish(plan, len(batch), conf)
 
     def run_on_gpu(
-        self, frames: Sequence[Any], placements: Sequence[Placement], conf: float
+        self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], conf: float
     ) -> list[Candidates]:
         if not self.on_gpu:
             return super().run_on_gpu(frames, placements, conf)
-        tensors = [
-            dlpack.from_dlpack(frame)
-            if hasattr(frame, "__dlpack__")
-            else torch.as_tensor(frame, device=self.device)
-            for frame in frames
-        ]
-        tensors = [tensor.to(self.device) for tensor in tensors]
-        written = torch.cuda.current_stream(self.device).record_event()
         with self._planned((len(frames), *placements[0].padded_wh[::-1], 3)) as plan:
-            self._compute.wait_event(written)
-            for tensor, placement, out in zip(tensors, placements, plan.images, strict=False):
-                self.letterbox(tensor, placement, out)
+            for stream in {frame.stream for frame in frames}:
+                self._compute.wait_stream(
+                    torch.cuda.ExternalStream(stream, self.device)
+                    if stream > _PER_THREAD_STREAM
+                    else torch.cuda.default_stream(self.device)
+                )
+            if torch.cuda.device_count() > 1:
+                frames = [self._local(frame) for frame in frames]
+            self.letterbox(frames, placements, plan.images)
             return self._finish(plan, len(frames), conf)
 
     def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
@@ -109,6 +112,23 @@ class PlannedRuntime(Runtime):
     def close(self) -> None:
         with self._lock:
             self._plans.clear()
+
+    def _bytes(self, frame: DeviceFrame) -> Tensor:
+        """The frame's span on our GPU; copied only if it is on another."""
+        start, size = frame.span()
+        interface = {"data": (start, False), "shape": (size,), "typestr": "|u1", "version": 2}
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface)).to(self.device)
+
+    def _local(self, frame: DeviceFrame) -> DeviceFrame:
+        held = self._bytes(frame)
+        address = held.data_ptr() + frame.address - frame.span()[0]
+        return replace(frame, address=address, owner=(frame.owner, held))
+
+    def _tensor(self, frame: DeviceFrame) -> Tensor:
+        """PyTorch has no negative strides."""
+        tensor = self._bytes(frame).as_strided(frame.shape, [abs(step) for step in frame.strides])
+        backwards = [axis for axis, step in enumerate(frame.strides) if step < 0]
+        return tensor.flip(backwards) if backwards else tensor
 
     @contextmanager
     def _planned(self, shape: tuple[int, ...]) -> Iterator[Plan]:

@@ -3,10 +3,9 @@
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +16,19 @@ from torch import Tensor
 from yolo_deploy.core import machine
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_rows
+from yolo_deploy.core.device_frames import DeviceFrame, letterbox_table
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.files import cache_dir, write_file
-from yolo_deploy.core.geometry import PAD_GREY, Placement
+from yolo_deploy.core.geometry import Placement
 from yolo_deploy.core.parallel import chunks
 from yolo_deploy.graph import layer_reader
 from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime
 from yolo_deploy.runtimes.crosscheck import crosscheck, scenes
-from yolo_deploy.runtimes.fused import map_kernels, tiles
-from yolo_deploy.runtimes.fused.program import Launch, Program
-from yolo_deploy.runtimes.fused.tiles import Problem, Tile
+from yolo_deploy.runtimes.fused import letterbox_kernel, tiles
+from yolo_deploy.runtimes.fused.launch import Launch
+from yolo_deploy.runtimes.fused.program import Program
+from yolo_deploy.runtimes.fused.tiles import Target
+from yolo_deploy.runtimes.fused.tuning import Tuner
 from yolo_deploy.runtimes.selection import interpreting
 from yolo_deploy.runtimes.source import Source
 from yolo_deploy.runtimes.torch_cuda import PlannedRuntime, Step
@@ -59,24 +61,32 @@ class Fused(PlannedRuntime):
         self.batch = min(GPU_BATCH, 1 << (fitting.bit_length() - 1))
         self._rows = torch.empty(0, device=self.device)
         gpu = "interpreter" if request.gpu is None else str(machine.gpus()[request.gpu])
-        self._tuner = tiles.Tuner(gpu)
         sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(layer_reader.__file__)]
-        code = b"".join(path.read_bytes() for path in sources)
-        self._identity = (
-            code + f"{source.identity} {request.precision} {gpu} {triton.__version__}".encode()
-        )
+        kernels = b"".join(path.read_bytes() for path in sources)
+        kernels += f"{gpu} {triton.__version__}".encode()
+        self._identity = kernels + f"{source.identity} {request.precision}".encode()
+        self._tuner = None
         if self.on_gpu:
+            found = torch.cuda.get_device_properties(self.device)
+            target = Target(10 * found.major + found.minor, found.multi_processor_count)
+            self._tuner = Tuner(target, kernels)
             torch.cuda.synchronize(self.device)
 
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         rows, counts = self._outputs(images)
-        launches = partial(self.program.launches, images, threshold, rows, counts)
-        chosen = self._choose_tiles(launches)
+        tensors = images, threshold, rows, counts
+        if self._tuner and os.environ.get("YOLO_DEPLOY_TUNE") == "1":
+            self._tune(self._tuner, *tensors)
+        # Launches hold their buffers, so only a few are alive at a time.
+        chosen = []
+        for some in chunks(self._ready(*tensors), self.request.threads):
+            chosen += [launch.tile for launch in some]
+            self._compile(some)
 
         def step() -> tuple[Tensor, Tensor]:
             counts.zero_()
-            for launch in launches():
-                launch.tiled(chosen)()
+            for launch in self._ready(*tensors):
+                launch()
             return rows, counts
 
         facts = self._identity + repr((images.shape, chosen)).encode()
@@ -90,47 +100,48 @@ class Fused(PlannedRuntime):
         """Blocks append in the order in which they finish; ties must not depend on that."""
         return from_rows(rows[np.argsort(rows[:count, -1]), :-1], conf)
 
-    def letterbox(self, frame: Tensor, placement: Placement, out: Tensor) -> None:
-        letterbox_launch(frame, placement, out)()
+    def letterbox(
+        self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], out: Tensor
+    ) -> None:
+        table = torch.from_numpy(letterbox_table(frames, placements)).to(self.device)
+        letterbox_launch(table, out)()
 
-    def launches(self, images: Tensor, conf: float) -> list[Launch]:
-        """For profiling: every launch, with buffers of its own."""
+    def launches(self, images: Tensor, conf: float) -> Iterator[Launch]:
+        """For profiling."""
         threshold = torch.full((1,), conf, device=self.device)
-        launches = list(self.program.launches(images, threshold, *self._outputs(images)))
-        chosen = self._choose_tiles(lambda: launches)
-        return [launch.tiled(chosen) for launch in launches]
+        return self._ready(images, threshold, *self._outputs(images))
+
+    def _ready(self, images: Tensor, *others: Tensor) -> Iterator[Launch]:
+        launches, tuner = self.program.launches(images, *others), self._tuner
+        if tuner is None:
+            return (launch.ready(tiles.for_interpreter) for launch in launches)
+        overlap = tiles.overlaps(tuner.target, len(images))
+        return (launch.ready(tuner.tile, overlap) for launch in launches)
 
     def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
         batch, height, width, _ = images.shape
         shape = batch, self.program.rows_in(height, width), 5 + self.info.classes + 1
         if len(self._rows) < math.prod(shape):  # Shared by the plans, which never run at once.
             self._rows = torch.empty(max(math.prod(shape), 2 * len(self._rows)), device=self.device)
-        return self._rows[: math.prod(shape)].view(shape), torch.zeros(
-            batch, dtype=torch.int32, device=self.device
-        )
+        counts = torch.zeros(batch, dtype=torch.int32, device=self.device)
+        return self._rows[: math.prod(shape)].view(shape), counts
 
-    def _choose_tiles(self, launches: Callable[[], Iterable[Launch]]) -> dict[Problem, Tile]:
-        """Also compiles. Launches hold their buffers, so only a few are alive at a time."""
-        problems = [launch.problem for launch in launches() if launch.problem]
-        if not self.on_gpu:
-            return {problem: tiles.for_interpreter(problem) for problem in problems}
-        for launch in launches() if os.environ.get("YOLO_DEPLOY_TUNE") == "1" else ():
-            if (problem := launch.problem) and not self._tuner.known(problem):
-                self._compile([launch.tiled({problem: tile}) for tile in tiles.options(problem)])
-                self._tuner.tune(problem, partial(_milliseconds, launch, problem))
-        processors = torch.cuda.get_device_properties(self.device).multi_processor_count
-        chosen = {p: self._tuner.known(p) or tiles.by_rule(p, processors) for p in problems}
-        for some in chunks(launches(), self.request.threads):
-            self._compile([launch.tiled(chosen) for launch in some])
-        return chosen
+    def _tune(self, tuner: Tuner, images: Tensor, *others: Tensor) -> None:
+        """In the network's order, so that each launch is timed on a picture's real values."""
+        images.copy_(torch.from_numpy(scenes(1, (images.shape[2], images.shape[1]))))
+        for launch in self.program.launches(images, *others):
+            if options := tuner.untried(launch):
+                self._compile(options.values())
+                tuner.tune(launch)
+            launch.ready(tuner.tile)()
 
-    def _compile(self, launches: list[Launch]) -> None:
-        def compile_one(launch: Launch) -> None:
-            with torch.cuda.device(self.device):
-                launch.compile()
+    def _compile(self, launches: Iterable[Launch]) -> None:
+        def load_one(launch: Launch) -> None:
+            with torch.cuda.device(self.device), suppress(triton.OutOfResources):
+                launch.load()
 
         with ThreadPoolExecutor(self.request.threads) as pool:
-            list(pool.map(compile_one, launches))
+            list(pool.map(load_one, launches if self.on_gpu else ()))
 
     def _check(self, step: Step, images: Tensor, threshold: Tensor) -> None:
         """In the batch's last place, where a wrong index shows best."""
@@ -141,40 +152,12 @@ class Fused(PlannedRuntime):
             rows, counts = step()
             return [self.candidates(rows[-1].cpu().numpy(), int(counts[-1]), 0.0)]
 
-        crosscheck(
-            run,
-            self._graph,
-            self.info,
-            [scenes(1, (images.shape[2], images.shape[1]))],
-            "the fused plan",
-        )
+        batch = scenes(1, (images.shape[2], images.shape[1]))
+        crosscheck(run, self._graph, self.info, [batch], "the fused plan")
 
 
-def letterbox_launch(frame: Tensor, placement: Placement, out: Tensor) -> Launch:
-    names = (
-        "row_step column_step colour_step source_width source_height width height left top "
-        "padded_width values"
-    )
-    numbers = (
-        *frame.stride(),
-        *placement.source_wh,
-        *placement.resized_wh,
-        *placement.offset_xy,
-        out.shape[1],
-        out.numel(),
-    )
-    arguments = dict(
-        zip(names.split(), numbers, strict=True), frame=frame, out=out, GREY=PAD_GREY, BLOCK=1024
-    )
-    return Launch(map_kernels.letterbox, (-(-out.numel() // 1024),), arguments)
-
-
-def _milliseconds(launch: Launch, problem: Problem, tile: Tile) -> float:
-    try:
-        return float(
-            triton.testing.do_bench_cudagraph(
-                launch.tiled({problem: tile}), rep=3, return_mode="median"
-            )
-        )
-    except triton.OutOfResources:
-        return math.inf
+def letterbox_launch(table: Tensor, out: Tensor, block: int = 512) -> Launch:
+    _, height, width, _ = out.shape
+    sizes = {"padded_width": width, "pixels": height * width, "value_bytes": 1, "BLOCK": block}
+    grid = -(-height * width // block), len(table)
+    return Launch(letterbox_kernel.letterbox, grid, {"table": table, "out": out, **sizes})

@@ -1,52 +1,26 @@
 """Turns fused layers into kernel launches for one input shape."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.graph.editor import Graph
 from yolo_deploy.graph.layer_reader import read_layers, refusal
-from yolo_deploy.graph.layers import Conv, Pool
+from yolo_deploy.graph.layers import Pool
 from yolo_deploy.graph.lowering import conv_parameters, output_convs
 from yolo_deploy.graph.passes import feed_pixels
-from yolo_deploy.runtimes.fused import conv_kernel, head_kernel, map_kernels
-from yolo_deploy.runtimes.fused.tiles import Problem, Tile
+from yolo_deploy.runtimes.fused import chains, conv_kernel, head_kernel, pool_kernel
+from yolo_deploy.runtimes.fused.arguments import Chain, Head, Level, LevelData
+from yolo_deploy.runtimes.fused.launch import Launch
+from yolo_deploy.runtimes.fused.stages import LoadedStage, to_device
+from yolo_deploy.runtimes.fused.tiles import Problem
 
 _MOST_ANCHORS = 16
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: Any
-    grid: tuple[int, ...]
-    arguments: dict[str, Any]
-    problem: Problem | None = None
-    """For a convolution, which still needs its tile."""
-
-    def tiled(self, tiles: Mapping[Problem, Tile]) -> "Launch":
-        if self.problem is None:
-            return self
-        tile = tiles[self.problem]
-        grid = (-(-self.problem.cells // tile.m) * -(-self.problem.filters // tile.n),)
-        sizes = {"BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
-        return replace(
-            self,
-            grid=grid,
-            arguments=self.arguments | sizes | {"num_warps": tile.warps, "num_stages": tile.stages},
-        )
-
-    def compile(self) -> Any:
-        return self.kernel.warmup(grid=self.grid, **self.arguments)
-
-    def __call__(self) -> None:
-        self.kernel[self.grid](**self.arguments)
 
 
 class Program:
@@ -67,20 +41,27 @@ class Program:
             raise refusal(next(kinds, heads[0]), " in the head")
         self.info, self.head, self.device, self.native = info, info.head, device, native
         self.dtype = torch.float32 if info.precision == "fp32" else torch.float16
-        self.layers = read_layers(graph, [node.input[0] for node in heads])
-        if self.layers.zeros:
+        self.layers = layers = read_layers(graph, [node.input[0] for node in heads])
+        if layers.zeros:
             raise UnavailableError(
                 "the fused runtime has no kernel for QuantizeLinear to uint8; export with "
                 "--runtime fused"
             )
-        self._constants = [
-            self._load(step) if isinstance(step, Conv) else {} for step in self.layers.steps
+        approximate = native and self.dtype == torch.float16
+        self.steps = [
+            step
+            if isinstance(step, Pool)
+            else [
+                LoadedStage(layers, link, link is step[-1], self.dtype, device, approximate)
+                for link in step
+            ]
+            for step in chains.group(layers, chains.MOST_FILTERS * 2 // self.dtype.itemsize)
         ]
-        self._heads = []
+        self._levels = []
         for node, level in zip(heads, info.head.levels, strict=True):
             weight, bias = conv_parameters(graph, node)
-            tensors = {"weight": self._tensor(weight, self.dtype), "bias": self._tensor(bias)}
-            self._heads.append(tensors | {"anchors": self._tensor(np.array(level.anchors_wh))})
+            floats = (to_device(values, device) for values in (bias, np.array(level.anchors_wh)))
+            self._levels.append((to_device(weight, device, self.dtype), *floats))
 
     def rows_in(self, height: int, width: int) -> int:
         return sum(
@@ -103,117 +84,50 @@ class Program:
         def view(name: str) -> Tensor:
             root, offset = layers.root(name)
             if root not in buffers:
-                shape = (
-                    batch,
-                    height // layers.shrink[root],
-                    width // layers.shrink[root],
-                    layers.channels[root],
-                )
+                shrink = layers.shrink[root]
+                shape = batch, height // shrink, width // shrink, layers.channels[root]
                 dtype = torch.int8 if root in layers.scales else self.dtype
                 buffers[root] = torch.empty(shape, dtype=dtype, device=self.device)
             return buffers[root][..., offset : offset + layers.channels[name]]
 
-        last_use = layers.last_uses()
-        for at, (step, constants) in enumerate(zip(layers.steps, self._constants, strict=True)):
-            yield (
-                self._conv(step, constants, view)
-                if isinstance(step, Conv)
-                else self._pool(step, view)
-            )
-            for root in [root for root in buffers if last_use[root] == at]:
+        last_use, done = layers.last_uses(), 0
+        for step in self.steps:
+            if isinstance(step, Pool):
+                yield self._pool(step, view)
+            else:
+                yield _chain(step, step[0].extent(batch, height, width), view)
+            done += 1 if isinstance(step, Pool) else len(step)
+            for root in [root for root in buffers if last_use[root] < done]:
                 del buffers[root]
-        first_row, block = 0, 64 if self.native else 1024
-        for name, level, tensors in zip(
-            layers.features, self.head.levels, self._heads, strict=True
-        ):
-            x = view(name)
-            cells = x.shape[1] * x.shape[2]
-            arguments: dict[str, Any] = dict(
-                tensors,
-                x=x,
-                threshold=threshold,
-                rows=rows,
-                counts=counts,
-                cells=cells,
-                width=x.shape[2],
-                capacity=rows.shape[1],
-                first_row=first_row,
-                scale=layers.scales.get(name, 1.0),
-                stride=float(level.stride),
-                scale_xy=float(level.scale_xy),
-                CHANNELS=x.shape[3],
-                PITCH=x.stride(2),
-                ANCHORS=len(level.anchors_wh),
-                COLUMNS=5 + self.info.classes,
-                EXPONENTIAL=self.head.coding == "exp",
-                BLOCK_M=block,
-                BLOCK_N=32 if self.native else 128,
-                BLOCK_K=64,
-            )
-            yield Launch(head_kernel.head, (-(-cells // block), batch), arguments)
-            first_row += len(level.anchors_wh) * cells
+        outputs = {"threshold": threshold, "rows": rows, "counts": counts}
+        sizes = {"capacity": rows.shape[1], "height": height, "width": width}
+        yield self._head([view(name) for name in layers.features], outputs | sizes)
 
-    def _tensor(self, array: Array, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=self.device)
-
-    def _load(self, step: Conv) -> dict[str, Tensor | None]:
-        scale, gain = self.layers.scales.get(step.source), step.gain
-        if gain is not None and scale is None:
-            raise UnavailableError(
-                f"the fused runtime has no kernel for Conv of int8 weights on float {step.source}"
-            )
-        if scale is not None:
-            gain = scale * (np.ones(len(step.weight)) if gain is None else gain)
-        weight = self._tensor(
-            step.weight.transpose(0, 2, 3, 1), self.dtype if step.gain is None else torch.int8
+    def _head(self, maps: list[Tensor], arguments: dict[str, Any]) -> Launch:
+        scales = [self.layers.scales.get(name, 1.0) for name in self.layers.features]
+        data = tuple(
+            LevelData._make((x, *constants, scale))
+            for x, constants, scale in zip(maps, self._levels, scales, strict=True)
         )
-        return {
-            "weight": weight,
-            "gain": None if gain is None else self._tensor(gain),
-            "bias": self._tensor(step.bias),
-        }
-
-    def _conv(self, step: Conv, constants: dict[str, Any], view: Callable[[str], Tensor]) -> Launch:
-        scales, names = self.layers.scales, [name for name, _ in step.outputs]
-        maps = {
-            "x": step.source,
-            "coarse": self.layers.coarse.get(step.source),
-            "residual": step.residual,
-        }
-        maps |= {"out": names[0], "out2": names[1] if len(names) > 1 else None}
-        arguments: dict[str, Any] = dict(constants)
-        for key, name in maps.items():
-            arguments[key] = tensor = view(name) if name else None
-            arguments["PITCH" if key == "x" else f"{key.upper()}_PITCH"] = (
-                0 if tensor is None else tensor.stride(2)
-            )
-            if key not in ("x", "coarse"):
-                arguments[f"{key}_scale"] = scales.get(name or "", 1.0)
-        (filters, depth, size, _), channels = step.weight.shape, arguments["x"].shape[3]
-        approximate = step.activation == "silu" and self.native and self.dtype == torch.float16
-        arguments |= _extent(arguments["out"]) | {
-            "slope": float(step.slope),
-            "branch_scale": step.branch_scale or 1.0,
-            "ROUND_BRANCH": step.branch_scale > 0,
-            "CHANNELS": channels,
-            "COARSE_CHANNELS": depth - channels,
-            "FILTERS": filters,
-            "SPLIT": step.outputs[0][1],
-            "SIZE": size,
-            "STRIDE": step.stride,
-            "PAD": step.pad,
-            "ACTIVATION": "silu_approx" if approximate else step.activation,
-        }
-        problem = Problem(
-            arguments["cells"], filters, channels, size, constants["weight"].element_size()
+        levels = tuple(
+            Level(x.shape[3], x.stride(2), len(v.anchors_wh), v.stride, float(v.scale_xy))
+            for x, v in zip(maps, self.head.levels, strict=True)
         )
-        return Launch(conv_kernel.conv, (), arguments, problem)
+        head = Head(levels, 5 + self.info.classes, self.head.coding == "exp")
+        block = 64 if self.native else 1024
+        sizes = {"BLOCK_M": block, "BLOCK_N": 64, "BLOCK_K": 128 // self.dtype.itemsize}
+        grid = sum(-(-x.shape[1] * x.shape[2] // block) for x in maps), len(maps[0])
+        fixed = {"data": data, "HEAD": head, "OVERLAP": False}
+        return Launch(head_kernel.head, grid, arguments | sizes | fixed)
 
     def _pool(self, step: Pool, view: Callable[[str], Tensor]) -> Launch:
         x, out, block = view(step.source), view(step.output), 16 if self.native else 1024
-        arguments: dict[str, Any] = _extent(out) | {
+        arguments: dict[str, Any] = {
             "x": x,
             "out": out,
+            "cells": out.shape[:3].numel(),
+            "height": out.shape[1],
+            "width": out.shape[2],
             "CHANNELS": x.shape[3],
             "PITCH": x.stride(2),
             "OUT_PITCH": out.stride(2),
@@ -223,11 +137,20 @@ class Program:
             "UP": step.up,
             "BLOCK_M": block,
             "BLOCK_N": 64,
+            "OVERLAP": False,
         }
         return Launch(
-            map_kernels.pool, (-(-arguments["cells"] // block), -(-x.shape[3] // 64)), arguments
+            pool_kernel.pool, (-(-arguments["cells"] // block), -(-x.shape[3] // 64)), arguments
         )
 
 
-def _extent(out: Tensor) -> dict[str, Any]:
-    return {"cells": out.shape[:3].numel(), "height": out.shape[1], "width": out.shape[2]}
+def _chain(
+    stages: list[LoadedStage], extent: tuple[int, int, int], view: Callable[[str], Tensor]
+) -> Launch:
+    data = tuple(stage.data(view) for stage in stages)
+    chain, x = Chain(tuple(loaded.stage for loaded in stages)), data[0].x
+    aligned = x.storage_offset() * x.element_size() % 16 == 0 and x.dtype == data[0].weight.dtype
+    arguments: dict[str, Any] = dict(zip(("images", "height", "width"), extent, strict=True))
+    arguments |= {"data": data, "CHAIN": chain, "OVERLAP": False}
+    problem = Problem(chain, extent, data[0].weight.element_size(), aligned)
+    return Launch(conv_kernel.conv, (), arguments, problem)

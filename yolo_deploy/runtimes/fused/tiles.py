@@ -1,12 +1,29 @@
-"""How a convolution is cut into tiles: by rule, or by timings kept for this GPU."""
+"""The ways to cut a chain of convolutions into tiles, and the choice of one by rule."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import itertools
+import math
 from typing import NamedTuple
 
-import msgspec
+from yolo_deploy.runtimes.fused.arguments import Chain
 
-from yolo_deploy.core.files import cache_dir, write_file
+HOPPER = 90
+_SHARED_BYTES = 96 * 1024
+"""Every GPU since Ampere has it, and on Hopper two such programs share a multiprocessor."""
+_SHAPES = (
+    (128, 256),
+    (256, 128),
+    (128, 128),
+    (128, 64),
+    (64, 128),
+    (64, 64),
+    (128, 32),
+    (64, 32),
+)
+
+
+class Target(NamedTuple):
+    sm: int
+    processors: int
 
 
 class Tile(NamedTuple):
@@ -15,86 +32,110 @@ class Tile(NamedTuple):
     k: int
     warps: int
     stages: int
+    patch: tuple[int, int, int] | None = None
+    """The images, rows and columns that make up `m`, if the copy engine (TMA) reads them."""
 
 
 class Problem(NamedTuple):
-    cells: int
-    filters: int
-    channels: int
-    size: int
+    chain: Chain
+    extent: tuple[int, int, int]
+    """The output's images, rows and columns."""
     element_bytes: int
+    aligned: bool
+    """Whether the first input starts on 16 bytes, as the copy engine needs."""
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.extent)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.cells * sum(stage.filters * stage.depth for stage in self.chain.stages)
+
+    def programs(self, tile: Tile) -> int:
+        blocks = _patches(self.extent, tile.patch) if tile.patch else -(-self.cells // tile.m)
+        return blocks * -(-self.chain.stages[0].filters // tile.n)
+
+    def __str__(self) -> str:
+        stages = (f"{stage.depth} to {stage.filters}" for stage in self.chain.stages)
+        return f"{'x'.join(map(str, self.extent))}, {', '.join(stages)}"
 
 
-def _power_of_two(count: int, least: int, most: int) -> int:
-    return min(most, max(least, 1 << (count - 1).bit_length()))
+def overlaps(target: Target, images: int) -> bool:
+    """Whether a launch starts before the previous one ends. Only short launches gain by it."""
+    return target.sm >= HOPPER and images <= 4
 
 
-def _fitted(problem: Problem, m: int, n: int) -> Tile:
-    """Within 96 KB of shared memory, which every GPU since Ampere has."""
-    least = 32 if problem.element_bytes == 1 else 16
-    k = 128 // problem.element_bytes
-    while k > 32 and problem.channels % k and (problem.channels > k or problem.size == 1):
-        k //= 2
-    k = _power_of_two(problem.channels * problem.size**2, least, k)
-    steps = -(-problem.channels * problem.size**2 // k)
-    stages = max(1, min(4, steps, 98_304 // ((m + n) * k * problem.element_bytes)))
-    return Tile(m, n, k, 8 if m * n >= 128 * 128 else 4, stages)
+def by_rule(problem: Problem, target: Target) -> Tile:
+    """Reading from L2 bounds these kernels, so: the least for the busiest multiprocessor to read.
+
+    Only timing can show that the copy engine is faster, so it is left to tuning.
+    """
+
+    def reads(tile: Tile) -> int:
+        return -(-problem.programs(tile) // target.processors) * (tile.m + tile.n)
+
+    return min((tile for tile in options(problem, target) if not tile.patch), key=reads)
 
 
-def by_rule(problem: Problem, processors: int) -> Tile:
-    """The largest tile that still gives every multiprocessor work."""
-    n = _power_of_two(problem.filters, 16, 128)
-    if problem.filters % n and n > 32 and -problem.filters % n >= n // 2:
-        n //= 2
-    for m, width in ((128, n), (64, n), (64, min(n, 64)), (64, min(n, 32))):
-        if -(-problem.cells // m) * -(-problem.filters // width) >= processors:
-            break
-    return _fitted(problem, m, width)
+def options(problem: Problem, target: Target) -> list[Tile]:
+    """Largest first."""
+    first, *followers = problem.chain.stages
+    whole = _power_of_two(first.filters, 32, 256)
+    widest = max(_power_of_two(stage.filters, 32, 256) for stage in (first, *followers))
+    # Larger tiles leave room for one program only, which pays when products are most of its work.
+    long = target.sm == HOPPER and first.depth >= 1024 and not followers
+    most = (2 if long else 1) * 128 * 128 // (4 if problem.element_bytes == 4 else 1)
+    shapes = dict.fromkeys((m, whole if followers else min(n, whole)) for m, n in _SHAPES)
+    found = []
+    for m, n in shapes:
+        results = m * (widest if followers else n)
+        if results <= most and (m <= 128 or results > 128 * 128):
+            found.append(tile := _fitted(problem, target, m, n, results))
+            if target.sm >= HOPPER and (patched := with_patch(problem, tile)):
+                found.append(patched)
+    return found
+
+
+def with_patch(problem: Problem, tile: Tile) -> Tile | None:
+    """The tile as the patch that overhangs the maps least, if the copy engine can read them."""
+    first = problem.chain.stages[0]
+    assert first.window is not None
+    k = math.gcd(tile.k, first.window.channels)
+    rows_aligned = first.window.pitch * problem.element_bytes % 16 == 0
+    if first.coarse or not (problem.aligned and rows_aligned) or k < 32:
+        return None
+    sides = [1 << power for power in range(min(8, tile.m.bit_length() - 1) + 1)]
+    shapes = [
+        (images, rows, columns)
+        for images, rows, columns in itertools.product(sides, repeat=3)
+        if images * rows * columns == tile.m
+    ]
+    return tile._replace(k=k, patch=min(shapes, key=lambda s: _patches(problem.extent, s)))
 
 
 def for_interpreter(problem: Problem) -> Tile:
     """The interpreter pays for each operation and little for its size."""
-    k = _power_of_two(problem.channels if problem.channels >= 32 else 128, 32, 128)
+    first = problem.chain.stages[0]
     return Tile(
-        _power_of_two(problem.cells, 16, 2048), _power_of_two(problem.filters, 16, 256), k, 4, 1
+        _power_of_two(problem.cells, 16, 2048), _power_of_two(first.filters, 32, 256), 256, 4, 1
     )
 
 
-def options(problem: Problem) -> list[Tile]:
-    n = _power_of_two(problem.filters, 16, 256)
-    shapes = [
-        (m, min(n, width))
-        for m, width in (
-            (256, 64),
-            (128, 256),
-            (128, 128),
-            (128, 64),
-            (64, 128),
-            (64, 64),
-            (64, 32),
-            (32, 32),
-        )
-    ]
-    return [
-        _fitted(problem, m, width)
-        for m, width in dict.fromkeys(shapes)
-        if m <= 2 * problem.cells or m == 32
-    ]
+def _fitted(problem: Problem, target: Target, m: int, n: int, results: int) -> Tile:
+    depth, large = problem.chain.stages[0].depth, results > 128 * 128
+    tile = Tile(m, n, 128 // problem.element_bytes, 8 if results >= 128 * 128 else 4, 1)
+    if problem.programs(tile) <= target.processors and m + n <= 128 and depth >= 8 * tile.k:
+        tile = tile._replace(k=2 * tile.k)  # A lone program waits for each step, so takes fewer.
+    k = _power_of_two(depth, 32, tile.k)
+    room = (2 if large else 1) * _SHARED_BYTES // ((m + n) * k * problem.element_bytes)
+    steps = -(-depth // k)
+    return tile._replace(k=k, stages=min(4 if steps > 9 else 3, steps, room))
 
 
-class Tuner:
-    """Keeps the fastest tile for each problem that has been timed on this GPU."""
+def _patches(extent: tuple[int, ...], patch: tuple[int, ...]) -> int:
+    return math.prod(-(-side // part) for side, part in zip(extent, patch, strict=True))
 
-    def __init__(self, gpu: str) -> None:
-        self._path = cache_dir("tiles") / f"{''.join(filter(str.isalnum, gpu))}.json"
-        self._known: dict[str, Tile] = {}
-        with suppress(OSError, msgspec.DecodeError):
-            self._known = msgspec.json.decode(self._path.read_bytes(), type=dict[str, Tile])
 
-    def known(self, problem: Problem) -> Tile | None:
-        return self._known.get(str(tuple(problem)))
-
-    def tune(self, problem: Problem, milliseconds: Callable[[Tile], float]) -> Tile:
-        best = self._known[str(tuple(problem))] = min(options(problem), key=milliseconds)
-        write_file(self._path, msgspec.json.encode(self._known))
-        return best
+def _power_of_two(count: int, least: int, most: int) -> int:
+    return min(most, max(least, 1 << (count - 1).bit_length()))

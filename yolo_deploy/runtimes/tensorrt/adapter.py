@@ -1,5 +1,6 @@
 """An engine behind the runtime protocol."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,16 +10,19 @@ import numpy as np
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_best, from_output
+from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.foreign import describe_foreign
-from yolo_deploy.core.geometry import PAD_GREY, InputSize, Placement
+from yolo_deploy.core.geometry import InputSize, Placement
 from yolo_deploy.core.metadata import Layout, ModelInfo, Precision
 from yolo_deploy.graph.lowering import BEST, COUNT, THRESHOLD
 from yolo_deploy.runtimes.base import Request, Runtime
 from yolo_deploy.runtimes.tensorrt.cuda import Cuda
 from yolo_deploy.runtimes.tensorrt.engine import Binding, Engine
 from yolo_deploy.runtimes.tensorrt.engine_file import EngineFile
+from yolo_deploy.runtimes.tensorrt.letterbox import Letterbox
 from yolo_deploy.runtimes.tensorrt.library import Library
+from yolo_deploy.runtimes.tensorrt.memory import PinnedPool
 
 
 class TensorRT(Runtime):
@@ -35,13 +39,16 @@ class TensorRT(Runtime):
     ) -> None:
         self._cuda, self._lock = Cuda(request.gpu or 0), threading.Lock()
         self._engine: Engine | None = None
+        self._letterbox: Letterbox | None = None
+        self._pinned, self._threshold = PinnedPool(self._cuda), np.empty(1, np.float32)
         try:
             with self._cuda.current():
                 self._engine = engine = Engine(library, self._cuda, file.plan)
                 super().__init__(
                     file.info or _describe(engine, file.properties, label, layout), request
                 )
-            self._pixels, self.batch = engine.dtypes[engine.inputs[0]] == np.uint8, engine.most[0]
+            self._dtype, self.batch = engine.dtypes[engine.inputs[0]], engine.most[0]
+            self._pixels = self._dtype == np.uint8
             limit = self.info.size.largest_wh(self.info.stride)
             if (
                 request.size
@@ -55,46 +62,30 @@ class TensorRT(Runtime):
             self.close()
             raise
 
+    def allocate(self, shape: tuple[int, ...]) -> Array:
+        return self._pinned.array(shape, np.uint8)
+
     def run(self, batch: Array, conf: float, crowded: bool = False) -> list[Candidates]:
+        if self._pixels:
+            images = np.ascontiguousarray(batch)
+        else:
+            planes = batch.transpose(0, 3, 1, 2)[:, ::-1]
+            images = self._pinned.array(planes.shape, self._dtype)
+            np.divide(planes, np.float32(255), out=images)
         with self._lock, self._cuda.current():
             engine, binding = self._bind(*batch.shape[:3])
-            images = engine.host(binding, engine.inputs[0])
-            if self._pixels:
-                images[: len(batch)] = batch
-            else:
-                planes = batch.transpose(0, 3, 1, 2)[:, ::-1]
-                np.divide(planes, np.float32(255), out=images[: len(batch)])
-            images[len(batch) :] = 0
-            engine.buffers[engine.inputs[0]].upload(images.nbytes)
+            self._cuda.upload(engine.buffers[engine.inputs[0]].address, images)
             return self._finish(engine, binding, len(batch), conf)
 
     def run_on_gpu(
-        self, frames: Sequence[Any], placements: Sequence[Placement], conf: float
+        self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], conf: float
     ) -> list[Candidates]:
-        """Frames that need only padding stay on the device; the others are resized on the host."""
-        cuda, (width, height) = self._cuda, placements[0].padded_wh
-        with self._lock, cuda.current():
-            addresses = [self._address(frame) for frame in frames]
-            if self._pixels and all(
-                p.source_wh == p.resized_wh and p.resized_wh[0] == width for p in placements
-            ):
-                engine, binding = self._bind(len(frames), height, width)
-                start, row = engine.buffers[engine.inputs[0]].address, 3 * width
-                cuda.call(
-                    "cuMemsetD8Async", start, PAD_GREY, len(frames) * height * row, cuda.stream
-                )
-                for at, (address, placement) in enumerate(zip(addresses, placements, strict=True)):
-                    to = start + (at * height + placement.offset_xy[1]) * row
-                    cuda.call(
-                        "cuMemcpyDtoDAsync", to, address, placement.source_wh[1] * row, cuda.stream
-                    )
-                return self._finish(engine, binding, len(frames), conf)
-            copies = [np.empty(frame.shape, np.uint8) for frame in frames]
-            for copy, address in zip(copies, addresses, strict=True):
-                cuda.call("cuMemcpyDtoH", copy.ctypes.data, address, copy.nbytes)
-        return self.run(
-            np.stack([p.apply(copy) for p, copy in zip(placements, copies, strict=True)]), conf
-        )
+        with self._lock, self._cuda.current():
+            engine, binding = self._bind(len(frames), *placements[0].padded_wh[::-1])
+            self._letterbox = self._letterbox or Letterbox(self._cuda, self.batch)
+            out = engine.buffers[engine.inputs[0]].address
+            self._letterbox(frames, placements, out, self._dtype.itemsize)
+            return self._finish(engine, binding, len(frames), conf)
 
     def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
         self.run(batch, conf)
@@ -109,10 +100,11 @@ class TensorRT(Runtime):
 
     def close(self) -> None:
         with self._lock:
-            if self._engine:
-                with self._cuda.current():
-                    self._engine.close()
-            self._engine = None
+            with self._cuda.current():
+                for part in (self._engine, self._letterbox, self._pinned):
+                    if part:
+                        part.close()
+            self._engine = self._letterbox = None
             self._cuda.close()
 
     def _bind(self, count: int, height: int, width: int) -> tuple[Engine, Binding]:
@@ -121,37 +113,33 @@ class TensorRT(Runtime):
         shape = (count, height, width, 3) if self._pixels else (count, 3, height, width)
         return self._engine, self._engine.bind(shape)
 
-    def _address(self, frame: Any) -> int:
-        """Where a frame is, once whatever writes it has finished."""
-        interface = getattr(frame, "__cuda_array_interface__", None)
-        packed = (3 * frame.shape[1], 3, 1)
-        if interface is None or tuple(interface.get("strides") or packed) != packed:
-            raise InputError(
-                "the tensorrt runtime takes GPU frames that are contiguous and have "
-                "__cuda_array_interface__"
-            )
-        self._cuda.call("cuStreamSynchronize", interface.get("stream") or 0)
-        return int(interface["data"][0])
-
     def _finish(
         self, engine: Engine, binding: Binding, images: int, conf: float
     ) -> list[Candidates]:
-        listed = THRESHOLD in engine.inputs
+        cuda, listed = self._cuda, THRESHOLD in engine.inputs
+
+        def twin(name: str) -> Array:
+            return self._pinned.array((images, *binding.shapes[name][1:]), engine.dtypes[name])
+
+        count, *sides = binding.shapes[engine.inputs[0]]
+        if count > images:  # The profile's least batch; stale memory there could slow its NMS.
+            each = math.prod(sides) * self._dtype.itemsize
+            rest = engine.buffers[engine.inputs[0]].address + images * each
+            cuda.call("cuMemsetD8Async", rest, 0, (count - images) * each, cuda.stream)
         if listed:
-            engine.host(binding, THRESHOLD)[:] = conf
-            engine.buffers[THRESHOLD].upload(4)
+            self._threshold[0] = conf
+            cuda.upload(engine.buffers[THRESHOLD].address, self._threshold)
         engine.execute(binding)
         first = COUNT if listed else _main_output(engine, binding)
-        output = engine.host(binding, first)[:images]
-        engine.buffers[first].download(output.nbytes)
-        self._cuda.wait()
+        cuda.download(engine.buffers[first].address, output := twin(first))
+        cuda.wait()
         if not listed:
             return [from_output(rows, self.info.layout, conf) for rows in output]
-        best, counts = engine.host(binding, BEST), output.tolist()
+        best, counts = twin(BEST), output.tolist()
         for at, count in enumerate(counts):
             if count:  # Only the survivors travel.
-                engine.buffers[BEST].download(best[at, :count].nbytes, at * best.strides[0])
-        self._cuda.wait()
+                cuda.download(engine.buffers[BEST].address + at * best.strides[0], best[at, :count])
+        cuda.wait()
         return [from_best(best[at], count, conf) for at, count in enumerate(counts)]
 
 

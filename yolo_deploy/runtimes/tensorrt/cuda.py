@@ -1,12 +1,9 @@
 """The few CUDA driver calls that the adapter needs, each one checked."""
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
-
-import numpy as np
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
@@ -51,6 +48,13 @@ class Cuda:
         finally:
             self.call("cuCtxPopCurrent")
 
+    def upload(self, address: int, array: Array) -> None:
+        """Like `download`, it needs a contiguous array that lives until the next `wait`."""
+        self.call("cuMemcpyHtoDAsync", address, array.ctypes.data, array.nbytes, self.stream)
+
+    def download(self, address: int, array: Array) -> None:
+        self.call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self.stream)
+
     def wait(self) -> None:
         self.call("cuStreamSynchronize", self.stream)
 
@@ -74,29 +78,3 @@ class Cuda:
             self.call("cuStreamDestroy", self.stream)
         if self._retained:
             self.call("cuDevicePrimaryCtxRelease", self._device)
-
-
-class Buffer:
-    """Device memory with a page-locked twin on the host."""
-
-    def __init__(self, cuda: Cuda, size: int) -> None:
-        self._cuda, self.size = cuda, size
-        self.address = int(cuda.call("cuMemAlloc", size))
-        self._host = int(cuda.call("cuMemHostAlloc", size, 0))
-
-    def view(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return np.ndarray(
-            shape, dtype, memoryview((ctypes.c_uint8 * self.size).from_address(self._host))
-        )
-
-    def upload(self, size: int) -> None:
-        self._cuda.call("cuMemcpyHtoDAsync", self.address, self._host, size, self._cuda.stream)
-
-    def download(self, size: int, start: int = 0) -> None:
-        self._cuda.call(
-            "cuMemcpyDtoHAsync", self._host + start, self.address + start, size, self._cuda.stream
-        )
-
-    def free(self) -> None:
-        self._cuda.call("cuMemFree", self.address)
-        self._cuda.call("cuMemFreeHost", self._host)

@@ -3,13 +3,12 @@
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError
-from yolo_deploy.runtimes.tensorrt.cuda import Buffer, Cuda
+from yolo_deploy.runtimes.tensorrt.cuda import Cuda
 from yolo_deploy.runtimes.tensorrt.library import Library
 
 MAX_BINDINGS = 24
@@ -21,6 +20,11 @@ _DTYPES = {
     "INT64": np.int64,
 }
 Shape = tuple[int, ...]
+
+
+class Buffer(NamedTuple):
+    address: int
+    size: int
 
 
 @dataclass
@@ -73,10 +77,6 @@ class Engine:
         self._bindings.move_to_end(shape)
         return self._bindings[shape]
 
-    def host(self, binding: Binding, name: str) -> Array:
-        """The page-locked twin of a tensor; the next run overwrites it."""
-        return self.buffers[name].view(binding.shapes[name], self.dtypes[name])
-
     def execute(self, binding: Binding) -> None:
         """The first run of a shape is plain, as capture requires; the second is captured."""
 
@@ -95,7 +95,7 @@ class Engine:
         while self._bindings:
             self._forget_oldest()
         while self.buffers:
-            self.buffers.popitem()[1].free()
+            self._cuda.call("cuMemFree", self.buffers.popitem()[1].address)
         self._cuda.call("cuMemFree", self._scratch)
         self._engine = self._runtime = None
 
@@ -120,8 +120,8 @@ class Engine:
                 while self._bindings:  # They hold the old address.
                     self._forget_oldest()
                 if name in self.buffers:
-                    self.buffers.pop(name).free()
-                self.buffers[name] = Buffer(self._cuda, size)
+                    self._cuda.call("cuMemFree", self.buffers.pop(name).address)
+                self.buffers[name] = Buffer(int(self._cuda.call("cuMemAlloc", size)), size)
             checked(
                 context.set_tensor_address(name=name, memory=self.buffers[name].address),
                 f"bind {name}",
