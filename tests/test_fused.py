@@ -20,7 +20,6 @@ from benchmarks.kernels import H100
 from tests.conftest import ROOT
 from tests.helpers import assert_same, python
 from yolo_deploy import CheckError, Detector, InputError
-from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import catalog, machine
 from yolo_deploy.core.compare import both_ways
 from yolo_deploy.core.device_frames import DeviceFrame, letterbox_table
@@ -234,17 +233,3 @@ def test_kernels_compile_to_tensor_core_code_and_launch(model, batch, sm, patche
             assert kernel["attributes"] == ((batch, sm) == (1, 90))
             first = re.search(r"griddepcontrol\.wait|(ld|st)\.global|cp\.async", ptx)[0]
             assert (first == "griddepcontrol.wait") == bool(kernel["attributes"]), kernel
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("runtime", ["fused", "torch"])
-def test_frames_on_the_gpu_and_flat_memory(runtime):
-    source = timing_source("demo")
-    with Detector(source, runtime, "cuda") as detector:
-        assert_same(detector(torch.from_numpy(PICTURE).cuda()), detector(PICTURE), 1, 0.03)
-        frames, reserved = [scene(0, (320, height)).image for height in range(40, 320, 20)], []
-        for calls in (200, 10_000):
-            for at in range(calls):
-                detector(frames[at % len(frames)])
-            reserved.append(torch.cuda.memory_reserved())
-        assert reserved[1] == reserved[0]

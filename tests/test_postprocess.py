@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from yolo_deploy import CheckError
 from yolo_deploy.core.boxes import corners, iou
-from yolo_deploy.core.candidates import Candidates, from_best, from_rows
+from yolo_deploy.core.candidates import Candidates, from_lists, from_rows
 from yolo_deploy.core.postprocess import MAX_CANDIDATES, Selection
 from yolo_deploy.core.seams import merge_tiles
 
@@ -84,7 +84,7 @@ def test_overflow_keeps_the_best_and_is_reported():
     )
     _, scores, _, dropped = rules(1)(same)
     assert (scores.tolist(), dropped) == ([0.9], 7)
-    assert from_best(np.ones((4, 6), np.float32), 10, 0.5).dropped == 6
+    assert from_lists(np.ones((1, 4, 6), np.float32), [10], 0.5)[0].dropped == 6
 
 
 @pytest.mark.parametrize("column", [0, 4, 5])
@@ -118,3 +118,16 @@ def test_neighbours_on_a_seam_stay_apart():
     boxes = merged([], [[100, 10, 600, 90]], [[400, 200, 900, 290]])
     assert len(boxes) == 2
     assert iou(boxes[:1], boxes[1:]) == 0
+
+
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=5), st.booleans(), st.integers(0, 99))
+def test_a_gpus_lists_give_what_each_would_alone(counts, ranked, seed):
+    random = np.random.default_rng(seed)
+    lists, ranks = random.random((len(counts), 9, 8), np.float32), random.random((len(counts), 9))
+    lists[np.arange(9) >= np.array(counts)[:, None]] = np.nan  # Never written.
+    results = from_lists(lists, counts, 0.3, ranks if ranked else None)
+    for found, rows, order, count in zip(results, lists, ranks, counts, strict=True):
+        wanted = from_rows(rows[order[:count].argsort()] if ranked else rows[:count], 0.3)
+        assert np.array_equal(found.xyxy, wanted.xyxy)
+        assert np.array_equal(found.scores, wanted.scores)
+        assert found.dropped == max(0, count - 9)

@@ -16,7 +16,6 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.extras import require
 from yolo_deploy.core.images import as_bgr, find_pictures
-from yolo_deploy.core.parallel import chunks
 from yolo_deploy.core.timing import race
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.detector import Detector
@@ -84,10 +83,7 @@ def measure(
     jobs = [
         Job(image, view) for image, parts in zip(images, regions, strict=True) for view in parts[0]
     ]
-    by_shape: dict[object, list[Job]] = {}
-    for job in jobs:
-        by_shape.setdefault(job.view.placement.padded_wh, []).append(job)
-    groups = [group for same in by_shape.values() for group in chunks(same, runtime.batch)]
+    groups = [[jobs[at] for at in group] for group in pipeline.batches(jobs)]
     filled = [pipeline.fill(group) for group in groups]
     crowded = (
         runtime.request.gpu is None and batch >= max(2, runtime.workers) and runtime.workers > 1

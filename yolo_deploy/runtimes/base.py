@@ -1,5 +1,6 @@
 """What an adapter must do: take a padded batch and return candidates."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from yolo_deploy.core.geometry import InputSize, Placement, place
 from yolo_deploy.core.metadata import ModelInfo, Precision
 
 GPU_BATCH = 32
+GPU_HALVED_FROM = 16
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Runtime(ABC):
     """The most images to give one `run`."""
     workers = 1
     """How many runs are worth having under way at once."""
+    halved_from = sys.maxsize
+    """A lone batch this large runs as two, so that the host's work overlaps the device's."""
 
     def __init__(self, info: ModelInfo, request: Request) -> None:
         self.info, self.request = info, request

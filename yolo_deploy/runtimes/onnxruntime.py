@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
-from yolo_deploy.core.candidates import Candidates, from_best, from_output
+from yolo_deploy.core.candidates import Candidates, from_lists, from_output
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.extras import import_onnxruntime
 from yolo_deploy.graph.cpu_passes import interleaved_stem
@@ -86,7 +86,7 @@ class OnnxGpu(Runtime):
         inputs = padded_to(batch, self.info.fixed_batch), np.array([conf], np.float32)
         outputs = self._session.run(None, dict(zip(self._inputs, inputs, strict=False)))
         if self._listed:
-            return [from_best(outputs[0][i], int(outputs[1][i]), conf) for i in range(len(batch))]
+            return from_lists(outputs[0][: len(batch)], outputs[1][: len(batch)].tolist(), conf)
         return [from_output(rows, self.info.layout, conf) for rows in outputs[0][: len(batch)]]
 
     def close(self) -> None:

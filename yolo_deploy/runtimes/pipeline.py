@@ -51,6 +51,13 @@ class Pipeline:
             for parts in regions
         ]
 
+    def batches(self, jobs: Sequence[Job]) -> list[list[int]]:
+        """Only views of one padded size share a batch, so none depends on its batch-mates."""
+        groups: dict[object, list[int]] = defaultdict(list)
+        for at, job in enumerate(jobs):
+            groups[job.view.placement.padded_wh, isinstance(job.frame, np.ndarray)].append(at)
+        return [part for group in groups.values() for part in chunks(group, self.runtime.batch)]
+
     def fill(self, jobs: Sequence[Job], parallel: bool = True) -> Any:
         batch = self.runtime.allocate((len(jobs), *jobs[0].view.placement.padded_wh[::-1], 3))
         self._each(
@@ -80,11 +87,7 @@ class Pipeline:
         return image
 
     def _candidates(self, jobs: list[Job], crowded: bool) -> list[Candidates]:
-        """Only views of one padded size share a batch, so none depends on its batch-mates."""
-        groups: dict[object, list[int]] = defaultdict(list)
-        for at, job in enumerate(jobs):
-            groups[job.view.placement.padded_wh, isinstance(job.frame, np.ndarray)].append(at)
-        batches = [part for group in groups.values() for part in chunks(group, self.runtime.batch)]
+        batches = self.batches(jobs)
         spread = (
             not crowded and len(batches) > max(3, self.runtime.workers) and self.runtime.workers > 1
         )

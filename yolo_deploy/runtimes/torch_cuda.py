@@ -14,12 +14,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from yolo_deploy.core.arrays import Array
-from yolo_deploy.core.candidates import Candidates, from_best
+from yolo_deploy.core.candidates import Candidates, from_lists
 from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.geometry import PAD_GREY, Placement
 from yolo_deploy.core.metadata import ModelInfo
-from yolo_deploy.runtimes.base import GPU_BATCH, Request, Runtime
+from yolo_deploy.runtimes.base import GPU_BATCH, GPU_HALVED_FROM, Request, Runtime
 
 Step: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 """Runs the network: rows `[B, K, 5 + classes]`, passing ones first, and how many passed `[B]`."""
@@ -38,7 +38,7 @@ class Plan:
 class PlannedRuntime(Runtime):
     """Keeps one captured graph for each batch size, rounded up, and padded size."""
 
-    batch = GPU_BATCH
+    batch, halved_from = GPU_BATCH, GPU_HALVED_FROM
     workers = 2  # One resizes and uploads while the other computes.
 
     def __init__(self, info: ModelInfo, request: Request) -> None:
@@ -57,8 +57,8 @@ class PlannedRuntime(Runtime):
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         """The step that reads these two tensors. It may not wait for the device."""
 
-    def candidates(self, rows: Array, count: int, conf: float) -> Candidates:
-        return from_best(rows, count, conf)
+    def candidates(self, rows: Array, counts: list[int], conf: float) -> list[Candidates]:
+        return from_lists(rows, counts, conf)
 
     def letterbox(
         self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], out: Tensor
@@ -68,7 +68,7 @@ class PlannedRuntime(Runtime):
             (left, top), (width, height) = placement.offset_xy, placement.resized_wh
             planes = self._tensor(frame).permute(2, 0, 1)[None].float()
             resized = functional.interpolate(planes, (height, width), mode="bilinear")
-            image[top : top + height, left : left + width] = resized[0].permute(1, 2, 0).round()
+            image[top : top + height, left : left + width] = resized[0].permute(1, 2, 0) + 0.5
 
     def allocate(self, shape: tuple[int, ...]) -> Array:
         return torch.empty(shape, dtype=torch.uint8, pin_memory=self.on_gpu).numpy()
@@ -165,5 +165,4 @@ class PlannedRuntime(Runtime):
         plan.threshold.fill_(conf)
         rows, counts = plan.step()
         passed = counts[:images].tolist()
-        survivors = rows[:images, : max(passed)].cpu().numpy()
-        return [self.candidates(*pair, conf) for pair in zip(survivors, passed, strict=True)]
+        return self.candidates(rows[:images, : max(passed)].cpu().numpy(), passed, conf)

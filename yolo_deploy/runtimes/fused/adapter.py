@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import torch
 import triton
 from torch import Tensor
 
 from yolo_deploy.core import machine
 from yolo_deploy.core.arrays import Array
-from yolo_deploy.core.candidates import Candidates, from_rows
+from yolo_deploy.core.candidates import Candidates, from_lists
 from yolo_deploy.core.device_frames import DeviceFrame, letterbox_table
 from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.files import cache_dir, write_file
@@ -52,7 +51,7 @@ class Fused(PlannedRuntime):
     def __init__(self, source: Source, request: Request) -> None:
         self._graph, info = source.graph(request.precision)
         super().__init__(info, request)
-        self.program = Program(self._graph, info, self.device, native=self.on_gpu)
+        self.program = Program(self._graph, info, self.device, native=not interpreting())
         width, height = (request.size or info.size).largest_wh(info.stride)
         # The kernels index with 32 bits.
         fitting = int((2**31 - 1) // (self.program.values_per_pixel() * width * height))
@@ -96,9 +95,9 @@ class Fused(PlannedRuntime):
                 write_file(receipt, "")
         return step
 
-    def candidates(self, rows: Array, count: int, conf: float) -> Candidates:
+    def candidates(self, rows: Array, counts: list[int], conf: float) -> list[Candidates]:
         """Blocks append in the order in which they finish; ties must not depend on that."""
-        return from_rows(rows[np.argsort(rows[:count, -1]), :-1], conf)
+        return from_lists(rows[..., :-1], counts, conf, ranks=rows[..., -1])
 
     def letterbox(
         self, frames: Sequence[DeviceFrame], placements: Sequence[Placement], out: Tensor
@@ -141,7 +140,7 @@ class Fused(PlannedRuntime):
                 launch.load()
 
         with ThreadPoolExecutor(self.request.threads) as pool:
-            list(pool.map(load_one, launches if self.on_gpu else ()))
+            list(pool.map(load_one, launches if self.program.native else ()))
 
     def _check(self, step: Step, images: Tensor, threshold: Tensor) -> None:
         """In the batch's last place, where a wrong index shows best."""
@@ -150,7 +149,7 @@ class Fused(PlannedRuntime):
             images[-1].copy_(torch.from_numpy(batch[0]))
             threshold.zero_()
             rows, counts = step()
-            return [self.candidates(rows[-1].cpu().numpy(), int(counts[-1]), 0.0)]
+            return self.candidates(rows[-1:].cpu().numpy(), counts[-1:].tolist(), 0.0)
 
         batch = scenes(1, (images.shape[2], images.shape[1]))
         crosscheck(run, self._graph, self.info, [batch], "the fused plan")

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
-from yolo_deploy.core.candidates import Candidates, from_best, from_output
+from yolo_deploy.core.candidates import Candidates, from_lists, from_output
 from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.foreign import describe_foreign
 from yolo_deploy.core.geometry import InputSize, Placement
 from yolo_deploy.core.metadata import Layout, ModelInfo, Precision
 from yolo_deploy.graph.lowering import BEST, COUNT, THRESHOLD
-from yolo_deploy.runtimes.base import Request, Runtime
+from yolo_deploy.runtimes.base import GPU_HALVED_FROM, Request, Runtime
 from yolo_deploy.runtimes.tensorrt.cuda import Cuda
 from yolo_deploy.runtimes.tensorrt.engine import Binding, Engine
 from yolo_deploy.runtimes.tensorrt.engine_file import EngineFile
@@ -48,6 +48,7 @@ class TensorRT(Runtime):
                     file.info or _describe(engine, file.properties, label, layout), request
                 )
             self._dtype, self.batch = engine.dtypes[engine.inputs[0]], engine.most[0]
+            self.halved_from = max(GPU_HALVED_FROM, 2 * engine.least[0])
             self._pixels = self._dtype == np.uint8
             limit = self.info.size.largest_wh(self.info.stride)
             if (
@@ -140,7 +141,7 @@ class TensorRT(Runtime):
             if count:  # Only the survivors travel.
                 cuda.download(engine.buffers[BEST].address + at * best.strides[0], best[at, :count])
         cuda.wait()
-        return [from_best(best[at], count, conf) for at, count in enumerate(counts)]
+        return from_lists(best, counts, conf)
 
 
 def _main_output(engine: Engine, binding: Binding) -> str:
