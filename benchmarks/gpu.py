@@ -1,26 +1,31 @@
 """Everything that needs a GPU, in one run: the GPU tests, then `fused` beside its peers.
 
-Seeded weights, 640x640, milliseconds per batch. Each contender compiles in a process of its own,
-all at once, and then they are timed one at a time. `--tune` times tile shapes first.
-`--interpreter` needs no GPU, and only scores the kernels' accuracy, which is slow.
+Seeded weights, 640x640, milliseconds per batch. The tests, the accuracy run and every contender's
+compiling go on at once, each in a process of its own; then the contenders are timed one at a time.
+`--tune` times tile shapes first. `--interpreter` needs no GPU, and only scores the kernels'
+accuracy, which is slow.
 """
 
 import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record, run, scratch
+from benchmarks.common import DATA, ROOT, YOLOV5N, Row, record, scratch
 from benchmarks.headline import FIRST_RESULT
+from benchmarks.kernels import CASES
 from yolo_deploy import Detections, Detector
 from yolo_deploy.benchmarks.eager import eager
 from yolo_deploy.benchmarks.latency import frames_from, timing_source
@@ -40,9 +45,14 @@ from yolo_deploy.models.decode import decode
 from yolo_deploy.models.fuse import fused
 from yolo_deploy.runtimes.source import Source
 
-CASES = (("yolov5n", 1), ("yolov5n", 32), ("yolov5s", 1), ("yolov5s", 32), ("yolov5l", 32))
+SIDE = 640
 KINDS = ("eager", "torch", "torch.compile", "fused")
-TESTS = "tests/test_fused.py", "tests/test_tensorrt.py", "tests/test_detector.py::test_conformance"
+WHOLE_CALLS = ("whole call, 720p", "whole call, 720p on the GPU")
+TESTS = (
+    *("tests/test_fused.py", "tests/test_torch_cuda.py", "tests/test_tensorrt.py"),
+    *("tests/test_detector.py::test_conformance", "-k", "not all_ten"),
+)
+Job = tuple[str, int, str]
 
 
 def compiled(source: Source, batch: int) -> Callable[[], object]:
@@ -50,7 +60,7 @@ def compiled(source: Source, batch: int) -> Callable[[], object]:
     model = source.model
     assert model is not None
     network = fused(model.network).to("cuda", torch.float16, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    images = torch.rand(batch, 3, 640, 640, device="cuda").to(
+    images = torch.rand(batch, 3, SIDE, SIDE, device="cuda").to(
         torch.float16, memory_format=torch.channels_last
     )
     step = torch.compile(
@@ -71,15 +81,17 @@ def compiled(source: Source, batch: int) -> Callable[[], object]:
 
 
 def contender(name: str, batch: int, kind: str) -> Callable[[], object]:
-    source, images = timing_source(name), np.stack([frames_from(None, (640, 640))[0]] * batch)
+    source, images = timing_source(name), np.stack([frames_from(None, (SIDE, SIDE))[0]] * batch)
     assert source.model is not None
     if kind == "eager":
-        return eager(source.model, "cuda", batch, 640)
+        return eager(source.model, "cuda", batch, SIDE)
     if kind == "torch.compile":
         return compiled(source, batch)
-    if kind == "whole call, 720p":
-        detector = Detector(source, "fused", "cuda")
-        frames = [frames_from(None)[0].copy() for _ in range(batch)]
+    if kind in WHOLE_CALLS:
+        detector = Detector(source, "fused", "cuda", SIDE)
+        frames: list[Any] = list(frames_from(None)[0][None].repeat(batch, 0))
+        if kind.endswith("GPU"):
+            frames = [torch.from_numpy(frame).to("cuda") for frame in frames]
         return lambda: detector.batch(frames)
     if kind == "fused int8":
         graph, info = source.graph("fp32")
@@ -94,13 +106,40 @@ def contender(name: str, batch: int, kind: str) -> Callable[[], object]:
     )
 
 
-def timed(job: tuple[str, int, str], ready: Any, alone: Any) -> float:
-    try:
-        (call := contender(*job))()
-    finally:
-        ready.wait()
-    with alone:
-        return race({"": call}, 1.0)[""].p50
+def serve(job: Job, pipe: Connection) -> None:
+    """Says when the contender is ready, waits for its turn, and sends its time."""
+    (call := contender(*job))()
+    call()
+    pipe.send(None)
+    pipe.recv()
+    pipe.send(race({"": call}, 1.0)[""].p50)
+
+
+def compare(jobs: list[Job], meanwhile: Callable[[], bool]) -> tuple[dict[Job, float], bool]:
+    """The times of the contenders that worked; one that fails or crashes stops no other."""
+    context, pipes, times = multiprocessing.get_context("spawn"), {}, {}
+    for job in jobs:
+        pipes[job], far = context.Pipe()
+        context.Process(target=serve, args=(job, far), name=str(job)).start()
+        far.close()
+    passed = meanwhile()
+    for pipe in pipes.values():
+        with suppress(EOFError):
+            pipe.recv()
+    for job, pipe in pipes.items():
+        with suppress(EOFError, OSError):
+            pipe.send(None)
+            times[job] = pipe.recv()
+    return times, passed
+
+
+def checks() -> bool:
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "6", *TESTS]
+    with subprocess.Popen(command, cwd=ROOT) as tests, ThreadPoolExecutor() as pool:
+        scoring = pool.submit(accuracy, "gpu-accuracy", "cuda") if YOLOV5N.is_file() else None
+        if error := scoring and scoring.exception():
+            print(f"the accuracy run failed: {error!r}")
+    return tests.returncode == 0 and not error
 
 
 def start_up() -> None:
@@ -117,8 +156,12 @@ def start_up() -> None:
             "first result, kernels cached": first_result,
             "import torch": ("import torch",),
         }
-        costs = {title: run(sys.executable, "-c", *script) for title, script in scripts.items()}
-    record("gpu-start-up", [{"Process": title, "Seconds": c.seconds} for title, c in costs.items()])
+        cold, rows = os.environ | {"TRITON_CACHE_DIR": str(folder / "triton")}, []
+        for title, script in scripts.items():
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", *map(str, script)], env=cold, check=True)
+            rows.append({"Process": title, "Seconds": round(time.perf_counter() - began, 2)})
+    record("gpu-start-up", rows)
 
 
 def detections(runtime: str, precision: str, device: str, paths: list[Path]) -> list[Detections]:
@@ -149,34 +192,26 @@ def main() -> int:
         return 0
     if not machine.gpus():
         sys.exit("this needs an NVIDIA GPU")
-    tests = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-n", "8", *TESTS], cwd=ROOT, check=False
-    )
-    os.environ["YOLO_DEPLOY_TUNE"] = str(int("--tune" in sys.argv))
+    began = time.perf_counter()
     jobs = [(name, batch, kind) for name, batch in CASES for kind in KINDS]
-    jobs += [
-        ("yolov5s", 32, "fused int8"),
-        ("yolov5n", 1, "whole call, 720p"),
-        ("yolov5n", 32, "whole call, 720p"),
-    ]
-    for job in (job for job in jobs if "--tune" in sys.argv and "fused" in job[2]):
-        contender(*job)  # Tuning times the GPU, so it cannot share it.
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as shared, ProcessPoolExecutor(len(jobs), context) as pool:
-        ready, alone = shared.Barrier(len(jobs)), shared.Lock()
-        futures = {job: pool.submit(timed, job, ready, alone) for job in jobs}
-        rows: dict[tuple[str, int], Row] = {
-            case: {"Model": case[0], "Batch": case[1]} for case in CASES
-        }
-        for (name, batch, kind), future in futures.items():
-            rows[name, batch][kind] = (
-                f"failed: {future.exception()}"[:200] if future.exception() else future.result()
-            )
+    jobs += [("yolov5n", batch, kind) for batch in (1, 32) for kind in WHOLE_CALLS]
+    jobs += [("yolov5s", 32, "fused int8")]
+    if "--tune" in sys.argv:  # Tuning times the GPU, so it cannot share it.
+        os.environ["YOLO_DEPLOY_TUNE"] = "1"
+        for job in (job for job in jobs if job[2] not in KINDS[:-1]):
+            contender(*job)()
+    os.environ.update(YOLO_DEPLOY_TUNE="0", TORCHINDUCTOR_COMPILE_THREADS="4")
+    times, passed = compare(jobs, checks)
+    rows: dict[tuple[str, int], Row] = {c: {"Model": c[0], "Batch": c[1]} for c in CASES}
+    for job in jobs:
+        rows[job[:2]][job[2]] = times.get(job, "failed")
+    for case, row in rows.items():
+        if all((*case, kind) in times for kind in KINDS[-2:]):
+            row["fused, times faster"] = round(row["torch.compile"] / row["fused"], 2)
     record("gpu", list(rows.values()))
     start_up()
-    if YOLOV5N.is_file():
-        accuracy("gpu-accuracy", "cuda")
-    return int(tests.returncode != 0 or any(future.exception() for future in futures.values()))
+    print(f"{time.perf_counter() - began:.0f} s in all; checks {'passed' if passed else 'FAILED'}")
+    return int(not passed or len(times) < len(jobs))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,6 @@ A launch's floor is the slower of its arithmetic and its memory traffic, each by
 """
 
 import re
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +15,7 @@ from benchmarks.common import Row, record
 from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.runtimes.fused import tiles
 from yolo_deploy.runtimes.fused.launch import Launch
+from yolo_deploy.runtimes.fused.machine_code import dump
 from yolo_deploy.runtimes.fused.program import Program
 from yolo_deploy.runtimes.fused.tiles import Target
 
@@ -50,10 +49,7 @@ def launches(model: str, precision: Any, batch: int) -> Iterator[Launch]:
 
 def spilled_bytes(kernel: Any) -> int:
     """For each thread: what did not fit its registers."""
-    with tempfile.NamedTemporaryFile(suffix=".cubin", buffering=0) as file:
-        file.write(kernel.asm["cubin"])
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
-        return int(re.findall(r"STACK:(\d+)", subprocess.check_output(command, text=True))[0])
+    return int(re.findall(r"STACK:(\d+)", dump(kernel, "-res-usage"))[0])
 
 
 def row(model: str, batch: int) -> Row:

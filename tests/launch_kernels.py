@@ -24,7 +24,7 @@ import triton  # noqa: E402
 from triton.backends.nvidia.driver import CudaDriver  # noqa: E402
 
 from benchmarks import kernels  # noqa: E402
-from yolo_deploy.runtimes.fused import tiles  # noqa: E402
+from yolo_deploy.runtimes.fused import machine_code, tiles  # noqa: E402
 from yolo_deploy.runtimes.fused.adapter import letterbox_launch  # noqa: E402
 
 target = tiles.Target(int(sm), 132)
@@ -59,7 +59,7 @@ def report(launch):
         seen["programs"], seen["attributes"] = config.gridDimX, config.numAttrs
 
     library.on_launch = on_launch
-    launch.load()
+    loaded = launch.load()
     launch()
     assert seen["programs"] == launch.grid[0]
     arrived = iter(seen["pointers"])
@@ -70,6 +70,8 @@ def report(launch):
         "element_bytes": launch.problem and launch.problem.element_bytes,
         "patch": launch.tile and launch.tile.patch,
         "spilled": kernels.spilled_bytes(kernel),
+        "faults": machine_code.faults(machine_code.dump(kernel, "-sass")) if "wgmma" in ptx else [],
+        "loaded": loaded,
         "attributes": seen["attributes"],
         "ptx": ptx,
     }

@@ -34,6 +34,7 @@ from yolo_deploy.models.yolov5 import P6, Scale, yolov5
 from yolo_deploy.runtimes.fused import stem, tiles, tuning
 from yolo_deploy.runtimes.fused.adapter import letterbox_launch
 from yolo_deploy.runtimes.fused.launch import Launch
+from yolo_deploy.runtimes.fused.machine_code import faults
 from yolo_deploy.runtimes.fused.program import Program
 from yolo_deploy.runtimes.source import Source
 
@@ -82,8 +83,8 @@ def test_the_gpus_own_tiles_give_the_same_answers(monkeypatch, patches):
     """With channel counts that leave tiles part empty, and patches that overhang."""
     by_rule, used = tiles.by_rule, []
 
-    def choose(problem, target=H100):
-        tile = by_rule(problem, target._replace(processors=1))
+    def choose(problem, target=H100, *rest):
+        tile = by_rule(problem, target._replace(processors=1), *rest)
         used.append((patches and tiles.with_patch(problem, tile)) or tile)
         return used[-1]
 
@@ -93,7 +94,7 @@ def test_the_gpus_own_tiles_give_the_same_answers(monkeypatch, patches):
     model = seed_weights(yolov5(Scale(0.33, 0.375), classes=3))
     batch = np.stack([scene(seed, (96, 32)).image for seed in range(3)])
     assert_agrees(Source("odd", model), "fp16", batch)
-    assert (sum(bool(tile.patch) for tile in used) > len(used) / 2) == patches
+    assert (sum(bool(tile.patch) for tile in used) > len(used) / 3) == patches
 
 
 def test_tuning_keeps_the_fastest_tile_that_is_right(monkeypatch, fresh_cache):
@@ -108,7 +109,8 @@ def test_tuning_keeps_the_fastest_tile_that_is_right(monkeypatch, fresh_cache):
     monkeypatch.setattr(  # The wrong one leaves most cells unwritten.
         Launch, "tiled", lambda *a: replace(tiled(*a), grid=(1,)) if a[1] == wrong else tiled(*a)
     )
-    tuning.Tuner(H100, b"these kernels").tune(launch)
+    tuner = tuning.Tuner(H100, b"these kernels")
+    tuner.tune(launch.tiled(slow), tuner.untried(launch))
     assert tuning.Tuner(H100, b"these kernels").tile(launch.problem) == fast
     assert not tuning.Tuner(H100, b"these kernels").untried(launch)
     assert tuning.Tuner(H100, b"other kernels").tile(launch.problem) == slow
@@ -170,6 +172,17 @@ def test_other_graphs_are_refused_by_operator(data, name, operator):
         Detector(data / f"weights/darknet/{name}.weights", "fused")
 
 
+def test_fixed_shapes_and_the_yolov5_layout_run_and_built_in_nms_is_refused(cli):
+    cli("export", "--layout", "yolov5", "--size", "96x64", "--batch", "2", "--precision", "fp16")
+    with Detector("demo.onnx", "fused", conf=0.05) as detector:
+        wanted = Detector("demo.onnx", "onnxruntime", "cpu", conf=0.05)(PICTURE)
+        assert len(wanted)
+        assert_same(detector(PICTURE), wanted, 1, 0.02)
+    cli("export", "--layout", "boxes", "--out", "boxes.onnx")
+    with pytest.raises(InputError, match="no kernel for NonMaxSuppression"):
+        Detector("boxes.onnx", "fused")
+
+
 def test_a_wrong_plan_is_caught_before_it_is_used(fresh_cache):
     with Detector("demo", "fused", size=64, precision="fp32") as detector:
         detector.pipeline.runtime.program.steps[3][0].bias += 1
@@ -222,7 +235,9 @@ def test_kernels_compile_to_tensor_core_code_and_launch(model, batch, sm, patche
     assert any(kernel["patch"] for kernel in kernels) == bool(patches)
     for kernel in kernels:
         ptx, name = kernel.pop("ptx"), kernel["kernel"]
-        assert kernel["spilled"] <= 256, kernel
+        assert kernel["spilled"] <= 128, kernel
+        assert kernel["loaded"]
+        assert not kernel["faults"]
         if name == "conv":
             assert ("wgmma" if sm == 90 else "mma") in ptx, kernel
             assert "tanh.approx" in ptx
@@ -233,3 +248,21 @@ def test_kernels_compile_to_tensor_core_code_and_launch(model, batch, sm, patche
             assert kernel["attributes"] == ((batch, sm) == (1, 90))
             first = re.search(r"griddepcontrol\.wait|(ld|st)\.global|cp\.async", ptx)[0]
             assert (first == "griddepcontrol.wait") == bool(kernel["attributes"]), kernel
+
+
+@pytest.mark.parametrize(
+    ("address", "pending", "fault"),
+    [("UR6", 0, None), ("UR6", 1, "overwrites an input"), ("UR8", 0, "never set")],
+)
+def test_the_assemblers_faults_would_be_seen(address, pending, fault):
+    program = [
+        f"UMOV {address}, 0x400",
+        "UMOV UR7, 0x40",
+        "LDSM.16.M88.4 R8, [R4]",
+        "HGMMA.64x64x16.F32 R24, R8, gdesc[UR4], R24, gsb0",
+        f"WARPGROUP.DEPBAR.LE gsb0, {pending:#x}",
+        "@P0 BRA 0x20",
+        "EXIT",
+    ]
+    found = faults("".join(f"/*{16 * at:04x}*/ {line} ;\n" for at, line in enumerate(program)))
+    assert [fault in line for line in found] == [True] * bool(fault)

@@ -252,6 +252,7 @@ def test_fused_int8_agrees_with_the_graph_and_compiles_to_integer_tensor_cores(f
     ]
     assert integer
     assert all(".s8.s8" in kernel["ptx"] for kernel in integer)
+    assert all(kernel["loaded"] != bool(kernel["faults"]) for kernel in integer)
 
 
 def test_a_tensorrt_style_model_under_openvino_is_right_or_refused(data, cli, yolov5n):

@@ -12,7 +12,7 @@ import torch
 
 from tests import torch_cuda_stand_in
 from tests.helpers import assert_same
-from yolo_deploy import Detector
+from yolo_deploy import Detector, InputError
 from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import machine
 from yolo_deploy.data.scenes import scene
@@ -20,6 +20,7 @@ from yolo_deploy.runtimes.fused import tiles, tuning
 
 REAL_GPU = bool(machine.gpus())
 PICTURES = [scene(seed, (192, 64)).image for seed in range(3)]
+BY_RULE = tiles.by_rule
 OPTIONS = {"size": 96, "conf": 0.02, "precision": "fp32"}
 
 
@@ -35,7 +36,7 @@ def wanted():
 def gpu(wanted, monkeypatch):
     if not REAL_GPU:
         torch_cuda_stand_in.install(monkeypatch, gpus=2)
-        monkeypatch.setattr(tiles, "by_rule", lambda problem, _: tiles.for_interpreter(problem))
+        monkeypatch.setattr(tiles, "by_rule", lambda problem, *_: tiles.for_interpreter(problem))
 
 
 def on_device(array, stream=None):
@@ -74,6 +75,33 @@ def test_a_lone_large_batch_runs_in_two_parts_that_warmup_has_captured(gpu, want
             assert_same(found, reference, 0.01, 1e-4)
         assert set(detector.pipeline.runtime._plans) == plans
     assert sorted(shape[0] for shape in plans) == [8, 16, 32]
+
+
+def test_a_plan_made_in_the_apps_inference_mode_works_outside_it(gpu, wanted):
+    with torch.inference_mode():
+        detector = Detector("demo", "torch", "cuda", **OPTIONS)
+        detector(PICTURES[0])
+    with detector:
+        assert_same(detector(PICTURES[1]), wanted[1], 0.01, 1e-4)
+        detector.pipeline.runtime.network_only(np.zeros((1, 32, 96, 3), np.uint8), 0.25, False)()
+
+
+def test_a_tile_that_does_not_load_gives_way_to_the_next(gpu, monkeypatch):
+    monkeypatch.setattr(tiles, "by_rule", BY_RULE)
+    with Detector("demo", "fused", "cuda") as detector:
+        runtime = detector.pipeline.runtime
+        images = torch.empty(8, 640, 640, 3, dtype=torch.uint8, device=runtime.device)
+
+        def tiles_unless(refused):
+            monkeypatch.setattr(runtime, "_load", lambda some: [not refused(x) for x in some])
+            return [launch.tile for launch in runtime.launches(images, 0.25) if launch.tile]
+
+        assert 128 in {tile.m for tile in tiles_unless(lambda _: False)}
+        assert {tile.m for tile in tiles_unless(lambda x: x.tile and x.tile.m > 64)} == {64}
+        with pytest.raises(InputError, match="cannot compile the fused runtime's head kernel"):
+            tiles_unless(lambda x: x.kernel.__name__ == "head")
+        with pytest.raises(InputError, match="no tile"):
+            tiles_unless(lambda x: x.tile)
 
 
 def test_tuning_is_done_once(gpu, wanted, monkeypatch, fresh_cache):

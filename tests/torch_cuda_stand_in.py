@@ -38,6 +38,7 @@ class Graph(TorchDispatchMode):
         self.work.append(again)
         return results
 
+    @torch.no_grad()
     def replay(self):
         Graph.replays += 1
         for work in self.work:
@@ -81,7 +82,7 @@ def install(patch, gpus=1):
         "is_available": lambda: True,
         "device_count": lambda: gpus,
         "get_device_properties": lambda _: properties,
-        "synchronize": lambda _=None: None,
+        "current_stream": lambda _: Stream(),
         "graph_pool_handle": object,
         "Stream": lambda _: Stream(),
         "ExternalStream": lambda handle, _: Stream(handle),

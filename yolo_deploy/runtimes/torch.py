@@ -57,7 +57,7 @@ class TorchPlanned(PlannedRuntime):
         super().__init__(model.info, request)
         self._predict = _Predictor(model, request)
         if self.on_gpu:
-            torch.cuda.synchronize(self.device)
+            torch.cuda.current_stream(self.device).synchronize()
 
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         def step() -> tuple[Tensor, Tensor]:

@@ -26,6 +26,8 @@ Step: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 
 MAX_PLANS = 48
 _PER_THREAD_STREAM = 2
+_CAPTURING = threading.Lock()
+"""PyTorch allows a process one capture at a time."""
 
 
 @dataclass
@@ -102,10 +104,12 @@ class PlannedRuntime(Runtime):
 
     def network_only(self, batch: Array, conf: float, crowded: bool) -> Callable[[], object]:
         self.run(batch, conf)
+        with self._planned(batch.shape) as plan:
+            step = plan.step
 
         def once() -> object:
-            with self._planned(batch.shape) as plan:
-                return plan.step()[1].cpu()
+            with self._lock:
+                return step()[1].cpu()
 
         return once
 
@@ -133,16 +137,18 @@ class PlannedRuntime(Runtime):
     @contextmanager
     def _planned(self, shape: tuple[int, ...]) -> Iterator[Plan]:
         key = (1 << (shape[0] - 1).bit_length(), *shape[1:])
-        with self._lock, torch.inference_mode(), ExitStack() as contexts:
+        # Not in inference mode: PyTorch's state for graphs, which the app's own captures share,
+        # could then be changed in that mode only.
+        with self._lock, torch.inference_mode(False), torch.no_grad(), ExitStack() as contexts:
             if self.on_gpu:
                 contexts.enter_context(torch.cuda.stream(self._compute))
             if key not in self._plans:
                 images = torch.full(key, PAD_GREY, dtype=torch.uint8, device=self.device)
                 threshold = torch.ones(1, device=self.device)
-                step = self.prepare(images, threshold)
-                self._plans[key] = Plan(
-                    images, threshold, self._capture(step) if self.on_gpu else step
-                )
+                with _CAPTURING:
+                    step = self.prepare(images, threshold)
+                    step = self._capture(step) if self.on_gpu else step
+                self._plans[key] = Plan(images, threshold, step)
                 if len(self._plans) > MAX_PLANS:
                     self._plans.popitem(last=False)
             self._plans.move_to_end(key)

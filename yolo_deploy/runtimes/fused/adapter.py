@@ -1,9 +1,10 @@
 """The fused runtime: compiles, checks and captures a program for each input shape."""
 
 import hashlib
+import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ from yolo_deploy.runtimes.crosscheck import crosscheck, scenes
 from yolo_deploy.runtimes.fused import letterbox_kernel, tiles
 from yolo_deploy.runtimes.fused.launch import Launch
 from yolo_deploy.runtimes.fused.program import Program
-from yolo_deploy.runtimes.fused.tiles import Target
+from yolo_deploy.runtimes.fused.tiles import Target, Tile
 from yolo_deploy.runtimes.fused.tuning import Tuner
 from yolo_deploy.runtimes.selection import interpreting
 from yolo_deploy.runtimes.source import Source
@@ -69,18 +70,15 @@ class Fused(PlannedRuntime):
             found = torch.cuda.get_device_properties(self.device)
             target = Target(10 * found.major + found.minor, found.multi_processor_count)
             self._tuner = Tuner(target, kernels)
-            torch.cuda.synchronize(self.device)
+            torch.cuda.current_stream(self.device).synchronize()
 
     def prepare(self, images: Tensor, threshold: Tensor) -> Step:
         rows, counts = self._outputs(images)
         tensors = images, threshold, rows, counts
+        chosen = self._compile(*tensors)
         if self._tuner and os.environ.get("YOLO_DEPLOY_TUNE") == "1":
             self._tune(self._tuner, *tensors)
-        # Launches hold their buffers, so only a few are alive at a time.
-        chosen = []
-        for some in chunks(self._ready(*tensors), self.request.threads):
-            chosen += [launch.tile for launch in some]
-            self._compile(some)
+            chosen = self._compile(*tensors)
 
         def step() -> tuple[Tensor, Tensor]:
             counts.zero_()
@@ -108,7 +106,8 @@ class Fused(PlannedRuntime):
     def launches(self, images: Tensor, conf: float) -> Iterator[Launch]:
         """For profiling."""
         threshold = torch.full((1,), conf, device=self.device)
-        return self._ready(images, threshold, *self._outputs(images))
+        self._compile(*(tensors := (images, threshold, *self._outputs(images))))
+        return self._ready(*tensors)
 
     def _ready(self, images: Tensor, *others: Tensor) -> Iterator[Launch]:
         launches, tuner = self.program.launches(images, *others), self._tuner
@@ -128,19 +127,31 @@ class Fused(PlannedRuntime):
     def _tune(self, tuner: Tuner, images: Tensor, *others: Tensor) -> None:
         """In the network's order, so that each launch is timed on a picture's real values."""
         images.copy_(torch.from_numpy(scenes(1, (images.shape[2], images.shape[1]))))
-        for launch in self.program.launches(images, *others):
+        for launch in self._ready(images, *others):
             if options := tuner.untried(launch):
-                self._compile(options.values())
-                tuner.tune(launch)
-            launch.ready(tuner.tile)()
+                tuner.tune(launch, itertools.compress(options, self._load(options)))
+            launch()
 
-    def _compile(self, launches: Iterable[Launch]) -> None:
-        def load_one(launch: Launch) -> None:
-            with torch.cuda.device(self.device), suppress(triton.OutOfResources):
-                launch.load()
+    def _compile(self, *tensors: Tensor) -> list[Tile | None]:
+        """The tiles, once all load. Launches hold their buffers, so only a few live at a time."""
+        chosen, rejected = [], False
+        for some in chunks(self._ready(*tensors), self.request.threads):
+            for launch, loaded in zip(some, self._load(some), strict=True):
+                chosen.append(launch.tile)
+                if self._tuner and not loaded:
+                    self._tuner.reject(launch)
+                    rejected = True
+        return self._compile(*tensors) if rejected else chosen
 
+    def _load(self, launches: list[Launch]) -> list[bool]:
+        def load_one(launch: Launch) -> bool:
+            with torch.cuda.device(self.device):
+                return launch.load()
+
+        if not self.program.native:
+            return [True] * len(launches)
         with ThreadPoolExecutor(self.request.threads) as pool:
-            list(pool.map(load_one, launches if self.program.native else ()))
+            return list(pool.map(load_one, launches))
 
     def _check(self, step: Step, images: Tensor, threshold: Tensor) -> None:
         """In the batch's last place, where a wrong index shows best."""

@@ -13,6 +13,15 @@ def await_earlier(OVERLAP: tl.constexpr) -> None:
         gdc_launch_dependents()
 
 
+@triton.constexpr_function
+def stages_for(values: tl.dtype, weights: tl.dtype) -> int | None:
+    """Values that are converted reach a product through registers, so their loop is not pipelined.
+
+    Before CUDA 13.3, Hopper's assembler reuses those registers too early (Triton issue 9433).
+    """
+    return None if values == weights else 1
+
+
 @triton.jit
 def below(index: tl.tensor, LIMIT: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
     """`index < LIMIT`, at no cost where whole blocks fill the limit."""

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from yolo_deploy.runtimes.fused.arguments import StageData
-from yolo_deploy.runtimes.fused.common_kernel import await_earlier, below
+from yolo_deploy.runtimes.fused.common_kernel import await_earlier, below, stages_for
 
 
 @triton.jit
@@ -33,7 +33,8 @@ def _gathered(
     """
     DEPTH: tl.constexpr = W.size[0] * W.run
     corners = x + corner[:, None] * W.pitch
-    for start in range(0, DEPTH, BLOCK_K):
+    STAGES: tl.constexpr = stages_for(x.dtype.element_ty, weights.dtype.element_ty)
+    for start in tl.range(0, DEPTH, BLOCK_K, num_stages=STAGES):
         depth = start + tl.arange(0, BLOCK_K)
         real = below(depth, DEPTH, BLOCK_K)
         if W.size[0] * W.size[1] == 1:
@@ -106,9 +107,11 @@ def _read_patches(
     """`_read_maps` by Hopper's copy engine (TMA), which reads zeros off the map.
 
     `patches` sees a map as `[images, rows / stride, stride, columns / stride, stride * pitch]`.
+    The product is transposed, as only its second operand is sure to stay in shared memory.
     """
     W: tl.constexpr = S.window
     BLOCK_K: tl.constexpr = weights.block_shape[1]
+    total = total.T
     for depth in range(0, W.size[0] * W.run, BLOCK_K):
         # Shifted by whole strides, to divide no negative number.
         down = depth // W.run + W.pad[0] * (W.stride[0] - 1)
@@ -117,8 +120,8 @@ def _read_patches(
         channel = across % W.stride[1] * W.pitch + depth % W.channels
         a = patches.load([image, row, down % W.stride[0], column, channel])
         b = weights.load([first_filter, depth])
-        total = _product(total, a.reshape(total.shape[0], BLOCK_K), b.T)
-    return total
+        total = _product(total, b, a.reshape(total.shape[1], BLOCK_K).T)
+    return total.T
 
 
 @triton.jit

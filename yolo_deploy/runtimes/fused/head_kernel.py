@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from yolo_deploy.runtimes.fused.arguments import LevelData
-from yolo_deploy.runtimes.fused.common_kernel import await_earlier, below
+from yolo_deploy.runtimes.fused.common_kernel import await_earlier, below, stages_for
 
 
 @triton.jit
@@ -18,7 +18,8 @@ def _logits(
     BLOCK_K: tl.constexpr,
 ) -> tl.tensor:
     total = tl.zeros((cells.shape[0], filters.shape[0]), tl.float32)
-    for start in range(0, CHANNELS, BLOCK_K):
+    STAGES: tl.constexpr = stages_for(cells.dtype.element_ty, data.weight.dtype.element_ty)
+    for start in tl.range(0, CHANNELS, BLOCK_K, num_stages=STAGES):
         k = start + tl.arange(0, BLOCK_K)
         within = below(k, CHANNELS, BLOCK_K)
         a = tl.load(cells[:, None] + k[None, :], live[:, None] & within[None, :], 0)

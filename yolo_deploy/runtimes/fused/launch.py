@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import triton
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from yolo_deploy.runtimes.fused import machine_code
 from yolo_deploy.runtimes.fused.tiles import Problem, Tile
 
 _OPTIONS = {"enable_fp_fusion": True}  # Triton 3.10 stops fusing multiplies and adds unasked.
@@ -29,10 +31,8 @@ class Launch:
 
     def tiled(self, tile: Tile) -> "Launch":
         assert self.problem is not None
-        settings = {"BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
-        settings |= {"num_warps": tile.warps, "num_stages": tile.stages}
-        if tile.warps == 8 and tile.m * tile.n <= 128 * 128:
-            settings["maxnreg"] = 128  # With one more, a multiprocessor holds one program, not two.
+        settings: dict[str, Any] = {"BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
+        settings |= {"num_warps": tile.warps, "num_stages": tile.stages, "maxnreg": tile.registers}
         arguments = self.arguments | settings | self._descriptors(self.problem, tile)
         return replace(self, grid=(self.problem.programs(tile),), arguments=arguments, tile=tile)
 
@@ -51,9 +51,13 @@ class Launch:
     def compile(self) -> Any:
         return self.kernel.warmup(grid=self.grid, **self.arguments, **_OPTIONS)
 
-    def load(self) -> None:
-        """All that a first launch would do but run, which includes building a launcher in C."""
-        self.compile()[self.grid]
+    def load(self) -> bool:
+        """All that a first launch would do but run. False if this kernel must not run."""
+        try:
+            (kernel := self.compile())[self.grid]
+        except triton.OutOfResources:
+            return False
+        return machine_code.sound(kernel)
 
     def __call__(self) -> None:
         self.kernel[self.grid](**self.arguments, **_OPTIONS)

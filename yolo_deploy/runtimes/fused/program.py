@@ -28,6 +28,8 @@ class Program:
         """`native` is false under the interpreter, which has no PTX and prefers large blocks."""
         feed_pixels(graph)
         heads = output_convs(graph, info)
+        if nms := [node for node in graph.nodes() if node.op_type == "NonMaxSuppression"]:
+            raise refusal(nms[0], ", which the fast layout leaves out")
         if heads is None or info.head is None:
             raise UnavailableError(
                 "the fused runtime needs yolo-deploy's fast or yolov5 layout, with a "

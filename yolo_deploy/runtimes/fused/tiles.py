@@ -2,8 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
+from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.runtimes.fused.arguments import Chain
 
 HOPPER = 90
@@ -34,6 +36,8 @@ class Tile(NamedTuple):
     stages: int
     patch: tuple[int, int, int] | None = None
     """The images, rows and columns that make up `m`, if the copy engine (TMA) reads them."""
+    registers: int | None = None
+    """The most that a thread may use."""
 
 
 class Problem(NamedTuple):
@@ -66,16 +70,19 @@ def overlaps(target: Target, images: int) -> bool:
     return target.sm >= HOPPER and images <= 4
 
 
-def by_rule(problem: Problem, target: Target) -> Tile:
+def by_rule(problem: Problem, target: Target, unusable: Container[Tile] = ()) -> Tile:
     """Reading from L2 bounds these kernels, so: the least for the busiest multiprocessor to read.
 
-    Only timing can show that the copy engine is faster, so it is left to tuning.
+    Only timing can show that the copy engine is faster, so it comes last.
     """
 
-    def reads(tile: Tile) -> int:
-        return -(-problem.programs(tile) // target.processors) * (tile.m + tile.n)
+    def rank(tile: Tile) -> tuple[bool, int]:
+        waves = -(-problem.programs(tile) // target.processors)
+        return bool(tile.patch), waves * (tile.m + tile.n)
 
-    return min((tile for tile in options(problem, target) if not tile.patch), key=reads)
+    if usable := [tile for tile in options(problem, target) if tile not in unusable]:
+        return min(usable, key=rank)
+    raise UnavailableError(f"the fused runtime has no tile that this Triton compiles for {problem}")
 
 
 def options(problem: Problem, target: Target) -> list[Tile]:
@@ -94,6 +101,8 @@ def options(problem: Problem, target: Target) -> list[Tile]:
             found.append(tile := _fitted(problem, target, m, n, results))
             if target.sm >= HOPPER and (patched := with_patch(problem, tile)):
                 found.append(patched)
+            if tile.stages > 1 and first.window and first.window.size > (1, 1) and n <= 64:
+                found.append(tile._replace(stages=1))  # Unpipelined, a window's taps meet in L1.
     return found
 
 
@@ -103,7 +112,7 @@ def with_patch(problem: Problem, tile: Tile) -> Tile | None:
     assert first.window is not None
     k = math.gcd(tile.k, first.window.channels)
     rows_aligned = first.window.pitch * problem.element_bytes % 16 == 0
-    if first.coarse or not (problem.aligned and rows_aligned) or k < 32:
+    if first.coarse or not (problem.aligned and rows_aligned) or k < 32 or tile.n < 64:
         return None
     sides = [1 << power for power in range(min(8, tile.m.bit_length() - 1) + 1)]
     shapes = [
@@ -124,7 +133,11 @@ def for_interpreter(problem: Problem) -> Tile:
 
 def _fitted(problem: Problem, target: Target, m: int, n: int, results: int) -> Tile:
     depth, large = problem.chain.stages[0].depth, results > 128 * 128
-    tile = Tile(m, n, 128 // problem.element_bytes, 8 if results >= 128 * 128 else 4, 1)
+    full = results >= (64 * 64 if problem.element_bytes == 4 else 128 * 128)
+    tile = Tile(m, n, 128 // problem.element_bytes, 8 if full else 4, 1)
+    if target.sm == HOPPER and results == 128 * 128:
+        # These would take about 130, and then a multiprocessor holds one program, not two.
+        tile = tile._replace(registers=128)
     if problem.programs(tile) <= target.processors and m + n <= 128 and depth >= 8 * tile.k:
         tile = tile._replace(k=2 * tile.k)  # A lone program waits for each step, so takes fewer.
     k = _power_of_two(depth, 32, tile.k)

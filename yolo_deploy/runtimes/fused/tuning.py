@@ -1,14 +1,16 @@
-"""Tiles chosen by timing, and kept for the GPU."""
+"""The tile for each problem: one that was timed on this GPU, or else the rule's."""
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
 import torch
 import triton
 
+from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.core.files import cache_dir, write_file
 from yolo_deploy.runtimes.fused import tiles
 from yolo_deploy.runtimes.fused.launch import Launch
@@ -28,23 +30,36 @@ class Tuner:
         self.target = target
         self._path = cache_dir("tiles") / f"{hashlib.sha256(kernels).hexdigest()[:32]}.json"
         self._known = self._stored()
+        self._unusable: dict[Problem, set[Tile]] = defaultdict(set)
 
     def tile(self, problem: Problem) -> Tile:
-        return self._known.get(repr(problem)) or tiles.by_rule(problem, self.target)
+        known, unusable = self._known.get(repr(problem)), self._unusable[problem]
+        if known and known not in unusable:
+            return known
+        return tiles.by_rule(problem, self.target, unusable)
 
-    def untried(self, launch: Launch) -> dict[Tile, Launch]:
+    def reject(self, launch: Launch) -> None:
+        """Of a launch that did not load."""
+        if launch.problem is None or launch.tile is None:
+            raise UnavailableError(
+                f"Triton {triton.__version__} cannot compile the fused runtime's "
+                f"{launch.kernel.__name__} kernel for this GPU; upgrade it"
+            )
+        self._unusable[launch.problem].add(launch.tile)
+
+    def untried(self, launch: Launch) -> list[Launch]:
         if launch.problem is None or repr(launch.problem) in self._known:
-            return {}
-        return {tile: launch.tiled(tile) for tile in tiles.options(launch.problem, self.target)}
+            return []
+        return [launch.tiled(tile) for tile in tiles.options(launch.problem, self.target)]
 
-    def tune(self, launch: Launch) -> None:
-        """Keeps the fastest tile whose results are the rule's. The inputs must hold real values."""
-        assert launch.problem is not None
-        times, wanted = {}, _results(launch.tiled(self.tile(launch.problem)))
-        for tile, option in self.untried(launch).items():
-            with suppress(triton.OutOfResources):
-                if (_results(option) - wanted).norm() <= _MOST_ERROR * wanted.norm():
-                    times[tile] = milliseconds(option)
+    def tune(self, launch: Launch, options: Iterable[Launch]) -> None:
+        """Keeps the fastest option whose results are `launch`'s. Its inputs must be real values."""
+        wanted = _results(launch)
+        times = {
+            option.tile: milliseconds(option)
+            for option in options
+            if option.tile and (_results(option) - wanted).norm() <= _MOST_ERROR * wanted.norm()
+        }
         if times:
             self._known[repr(launch.problem)] = min(times, key=times.__getitem__)
             write_file(self._path, msgspec.json.encode(self._stored() | self._known))
