@@ -31,10 +31,11 @@ def parameter_types(ptx):
 
 class Driver:
     CUstream_flags, CUstreamCaptureMode = real.CUstream_flags, real.CUstreamCaptureMode
+    CUpointer_attribute = real.CUpointer_attribute
 
     def __init__(self):
         self.live, self.graph_launches, self.downloaded = {}, 0, 0
-        self.default_stream = []
+        self.default_stream, self.foreign = [], range(0)
         self._numbers, self._thread, self._captures = itertools.count(100), threading.local(), {}
 
     def __getattr__(self, name):
@@ -44,6 +45,8 @@ class Driver:
             inspect.signature(getattr(real, name)).bind(*arguments)
             if self.lacks_context(name):
                 return (real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None)
+            if name == "cuPointerGetAttribute" and arguments[1] in self.foreign:
+                return (real.CUresult.CUDA_ERROR_INVALID_VALUE, None)
             return real.CUresult.CUDA_SUCCESS, implementation(*arguments)
 
         return call
@@ -84,6 +87,11 @@ class Driver:
 
     def _cuMemcpyHtoDAsync(self, target, source, size, stream):
         self._enqueue(stream, lambda: ctypes.memmove(target, source, size))
+
+    _cuMemcpyAsync = _cuMemcpyHtoDAsync
+
+    def _cuPointerGetAttribute(self, _attribute, pointer):
+        return pointer
 
     def _cuMemcpyDtoHAsync(self, target, source, size, stream):
         self.downloaded += size
@@ -167,4 +175,10 @@ class Driver:
         block = 1 << (x * threads - 1).bit_length()  # The interpreter pays for each block.
         assert x * threads >= values[3]
         arguments = table.view(torch.int64), out, *values[2:5], block
-        self._enqueue(stream, lambda: letterbox[1, y](*arguments))
+
+        def run():
+            addresses = bytes_at(values[0], 80 * y).view(np.int64)[::10].tolist()
+            assert not any(address in self.foreign for address in addresses)
+            letterbox[1, y](*arguments)
+
+        self._enqueue(stream, run)

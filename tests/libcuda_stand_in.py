@@ -143,9 +143,6 @@ class Library(Driver):
     def _cuFuncSetCacheConfig(self, _function, _choice):
         pass
 
-    def _cuPointerGetAttribute(self, _attribute, pointer):
-        return pointer
-
     def _cuTensorMapEncodeTiled(
         self, _map, kind, rank, address, sides, strides, box, _steps, _mode, swizzle, _l2, _fill
     ):

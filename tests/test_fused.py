@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from benchmarks.kernels import H100
 from tests.conftest import ROOT
 from tests.helpers import assert_same, python
 from yolo_deploy import CheckError, Detector, InputError
+from yolo_deploy.benchmarks.latency import timing_source
 from yolo_deploy.core import catalog, machine
 from yolo_deploy.core.compare import both_ways
 from yolo_deploy.core.device_frames import DeviceFrame, letterbox_table
@@ -95,6 +97,52 @@ def test_the_gpus_own_tiles_give_the_same_answers(monkeypatch, patches):
     batch = np.stack([scene(seed, (96, 32)).image for seed in range(3)])
     assert_agrees(Source("odd", model), "fp16", batch)
     assert (sum(bool(tile.patch) for tile in used) > len(used) / 3) == patches
+
+
+def tangled_cfg(seed):
+    """Mostly 1x1 layers, joined, halved and added in every way that could trip a chain."""
+    random, widths = np.random.default_rng(seed), []
+    sections = ["[net]\nwidth=32\nheight=32\nchannels=3"]
+
+    def conv(filters, size=1, stride=1, activation="leaky"):
+        settings = f"filters={filters}\nsize={size}\nstride={stride}\nactivation={activation}"
+        sections.append(f"[convolutional]\npad=1\n{settings}")
+        widths.append(filters)
+
+    conv(16, random.choice([1, 3, 5]), stride := random.choice([1, 2, 4]))
+    conv(16, 3, 8 // stride)
+    for kind in random.choice(["conv", "join", "half", "add", "back"], 14, p=[0.5] + [0.125] * 4):
+        # Not a branch before its shortcut, which no kernel stores.
+        others = [at for at in range(1, len(widths)) if "shortcut" not in [*sections, ""][at + 2]]
+        other = random.choice(others[-4:])
+        if kind == "join" and widths[-1] + widths[other] <= 64:
+            pair = random.permutation([len(widths) - 1, other])
+            sections.append(f"[route]\nlayers={pair[0]},{pair[1]}")
+            widths.append(widths[-1] + widths[other])
+        elif kind == "half" and widths[-1] % 2 == 0:
+            sections.append(f"[route]\nlayers=-1\ngroups=2\ngroup_id={random.integers(2)}")
+            widths.append(widths[-1] // 2)
+        elif kind == "add":
+            conv(widths[other])
+            sections.append(f"[shortcut]\nfrom={other}\nactivation=linear")
+            widths.append(widths[other])
+        elif kind == "back":
+            sections.append(f"[route]\nlayers={other}")
+            widths.append(widths[other])
+        else:
+            conv(random.choice([6, 16, 24]), random.choice([1, 1, 1, 3]))
+    for _ in range(2):  # Then a join of two results of one chain.
+        conv(16, random.choice([1, 3]))
+    sections.append("[route]\nlayers=-1,-2")
+    conv(16)
+    conv(7, activation="linear")
+    return "\n".join([*sections, "[yolo]\nmask=0\nanchors=9,9\nclasses=2\nnum=1"])
+
+
+@pytest.mark.parametrize("seed", range(1, 17))  # Some seeds give sums that are refused.
+def test_chains_in_tangled_networks(seed):
+    Path("a.cfg").write_text(tangled_cfg(seed))
+    assert_agrees(timing_source("a.cfg"), "fp32", scene(seed, (32, 32)).image[None])
 
 
 def test_tuning_keeps_the_fastest_tile_that_is_right(monkeypatch, fresh_cache):

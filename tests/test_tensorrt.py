@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -21,7 +22,7 @@ from tests.conftest import ROOT
 from tests.helpers import assert_same, python, wait_until
 from yolo_deploy import CheckError, Detector, InputError
 from yolo_deploy.core import machine
-from yolo_deploy.core.device_frames import DEFAULT_STREAM
+from yolo_deploy.core.device_frames import DEFAULT_STREAM, recognised
 from yolo_deploy.core.images import write_picture
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.conformance import conform
@@ -201,9 +202,13 @@ def on_device(app, image, protocol, view=lambda array: array):
     if protocol == "interface":
         interface = array.__array_interface__ | {"stream": int(stream)}
         return SimpleNamespace(__cuda_array_interface__=interface)
-    return SimpleNamespace(
-        __dlpack_device__=lambda: (2, 0), __dlpack__=lambda stream: array.__dlpack__()
-    )
+    maker = threading.current_thread()
+
+    def export(stream):
+        assert (stream, threading.current_thread()) == (DEFAULT_STREAM, maker)
+        return array.__dlpack__()
+
+    return SimpleNamespace(__dlpack_device__=lambda: (2, 0), __dlpack__=export)
 
 
 @pytest.mark.parametrize("protocol", ["interface", "dlpack"])
@@ -219,7 +224,7 @@ def test_frames_on_the_gpu_in_the_apps_own_context(cli, app, wanted, layout, pro
     ]
     with Detector("demo.engine") as detector:
         before = int(app.call("cuCtxGetCurrent"))
-        for found, reference in zip(detector.batch(frames), wanted, strict=False):
+        for found, reference in zip(detector.batch(frames * 2), wanted[:3] * 2, strict=True):
             assert len(found)
             assert_same(found, reference, 0.5, 0.01)
         assert int(app.call("cuCtxGetCurrent")) == before
@@ -237,6 +242,18 @@ def test_a_frame_on_the_gpu_never_comes_to_the_host(app, demo_onnx):
             assert len(detector(frame))
             copied.append(driver.downloaded)
     assert abs(copied[1] - copied[0]) < 1000
+
+
+@pytest.mark.skipif(REAL_GPU, reason="marks the stand-in driver's memory")
+def test_a_frame_in_another_context_is_copied_first(app, demo_onnx, wanted):
+    upside_down, driver = PICTURES[0][::-1].copy(), cuda.load_driver()
+    frame = on_device(app, upside_down, "interface", lambda array: array[::-1])
+    start, size = recognised(frame).span()
+    driver.foreign, before = range(start, start + size), set(driver.live)
+    with Detector(demo_onnx, "tensorrt") as detector:
+        for _ in range(2):
+            assert_same(detector(frame), wanted[0], 0.01, 1e-4)
+    assert set(driver.live) == before
 
 
 def test_the_carried_kernel_is_current_and_assembles_from_volta_to_blackwell():

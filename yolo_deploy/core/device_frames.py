@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,10 @@ class DeviceFrame:
         """The lowest address, and the bytes from there to the highest."""
         reaches = [(side - 1) * step for side, step in zip(self.shape, self.strides, strict=True)]
         return self.address + sum(min(0, r) for r in reaches), sum(map(abs, reaches)) + 1
+
+    def copied_to(self, start: int, owner: Any) -> "DeviceFrame":
+        """The same frame, in a copy of its span."""
+        return replace(self, address=start + self.address - self.span()[0], owner=owner)
 
 
 def recognised(image: Any) -> Any:

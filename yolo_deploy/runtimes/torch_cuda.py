@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TypeAlias
 
@@ -125,8 +125,7 @@ class PlannedRuntime(Runtime):
 
     def _local(self, frame: DeviceFrame) -> DeviceFrame:
         held = self._bytes(frame)
-        address = held.data_ptr() + frame.address - frame.span()[0]
-        return replace(frame, address=address, owner=(frame.owner, held))
+        return frame.copied_to(held.data_ptr(), (frame.owner, held))
 
     def _tensor(self, frame: DeviceFrame) -> Tensor:
         """PyTorch has no negative strides."""

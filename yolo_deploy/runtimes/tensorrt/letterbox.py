@@ -24,6 +24,7 @@ class Letterbox:
         self._module = cuda.call("cuModuleLoadData", PTX.read_bytes() + b"\0")
         self._kernel = cuda.call("cuModuleGetFunction", self._module, b"letterbox")
         self._table = int(cuda.call("cuMemAlloc", most_frames * _ROW_BYTES))
+        self._copies: list[int] = []
 
     def __call__(
         self,
@@ -35,13 +36,29 @@ class Letterbox:
         cuda, (width, height) = self._cuda, placements[0].padded_wh
         for stream in {frame.stream for frame in frames}:
             cuda.call("cuStreamSynchronize", stream)
-        self._rows = letterbox_table(frames, placements)
+        self._free_copies()
+        self._rows = letterbox_table([self._reachable(frame) for frame in frames], placements)
         cuda.upload(self._table, self._rows)
         grid, block = (-(-width * height // THREADS), len(frames), 1), (THREADS, 1, 1)
         values = self._table, out, width, width * height, value_bytes, 0, 0
         launch = *grid, *block, 0, cuda.stream, (values, PARAMETERS), 0
         cuda.call("cuLaunchKernel", self._kernel, *launch)
 
+    def _reachable(self, frame: DeviceFrame) -> DeviceFrame:
+        """A kernel cannot read another GPU's or context's memory, but a copy can."""
+        cuda, (start, size) = self._cuda, frame.span()
+        question = cuda.driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER
+        if not int(cuda.driver.cuPointerGetAttribute(question, start)[0]):
+            return frame
+        self._copies.append(copy := int(cuda.call("cuMemAlloc", size)))
+        cuda.call("cuMemcpyAsync", copy, start, size, cuda.stream)
+        return frame.copied_to(copy, frame.owner)
+
+    def _free_copies(self) -> None:
+        while self._copies:
+            self._cuda.call("cuMemFree", self._copies.pop())
+
     def close(self) -> None:
+        self._free_copies()
         self._cuda.call("cuMemFree", self._table)
         self._cuda.call("cuModuleUnload", self._module)
