@@ -26,7 +26,7 @@ from yolo_deploy.core.device_frames import DEFAULT_STREAM, recognised
 from yolo_deploy.core.images import write_picture
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.exporters.conformance import conform
-from yolo_deploy.runtimes.tensorrt import cuda, library
+from yolo_deploy.runtimes.tensorrt import cuda, letterbox, library
 from yolo_deploy.runtimes.tensorrt.letterbox import PTX
 
 PICTURES = [scene(seed, size).image for seed, size in enumerate([(320, 200), (200, 400)] * 4)]
@@ -54,8 +54,14 @@ def wanted(demo_onnx):
     return Detector(demo_onnx, "onnxruntime", "cpu").batch(PICTURES)
 
 
-def test_conformance():
+def test_conformance_also_covers_resizing_on_the_gpu(monkeypatch):
     assert conform("tensorrt", "cuda", "fp32")
+    table = letterbox.letterbox_table
+    monkeypatch.setattr(
+        letterbox, "letterbox_table", lambda *a: table(*a) + 9 * (np.arange(10) == 8)
+    )
+    with pytest.raises(CheckError, match="frames on the GPU"):
+        conform("tensorrt", "cuda", "fp32")
 
 
 @pytest.mark.parametrize(

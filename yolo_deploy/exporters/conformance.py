@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
 from yolo_deploy.core import catalog, machine
+from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates
 from yolo_deploy.core.compare import Difference, both_ways
 from yolo_deploy.core.detections import Detections
+from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import CheckError
 from yolo_deploy.core.metadata import Precision
 from yolo_deploy.data.scenes import scene
 from yolo_deploy.detector import Detector
 from yolo_deploy.exporters.verify import padded, reference_of, verify
+from yolo_deploy.runtimes.base import Request
 from yolo_deploy.runtimes.source import Source
 
 SIZES_WH = ((416, 312), (201, 333), (640, 97))
@@ -44,13 +48,40 @@ def conform(
         with ThreadPoolExecutor(len(pictures)) as pool:
             threaded = list(pool.map(detector, pictures))
         batched = detector.batch([*pictures, pictures[0]])
-        for manner, results in (("from threads", threaded), ("in a batch", batched)):
+        manners = [("from threads", threaded, precision), ("in a batch", batched, precision)]
+        if device != "cpu" and runtime != "onnxruntime":
+            with _on_gpu(pictures, runtime, opened.request) as frames:
+                # Resizing there may differ by a grey level, which FP16's tolerance covers.
+                manners.append(("for frames on the GPU", detector.batch(frames), "fp16"))
+        for manner, results, tolerance in manners:
             pairs = zip([*alone, alone[0]], results, strict=False)
             parts = [both_ways(_clear(a), _clear(b), opened.info.classes) for a, b in pairs]
-            Difference.joined(parts).require(precision, f"results {manner} differ from those alone")
+            Difference.joined(parts).require(tolerance, f"results {manner} differ from those alone")
         if len(opened.run(images[0][None], 1.0)[0].xyxy):
             raise CheckError("candidates passed a threshold of 1")
     return lines
+
+
+@contextmanager
+def _on_gpu(pictures: list[Array], runtime: str, request: Request) -> Iterator[list[object]]:
+    """Through a library that the runtime itself needs."""
+    if runtime != "tensorrt":
+        import torch
+
+        yield [torch.from_numpy(picture).to(request.device) for picture in pictures]
+        return
+    from yolo_deploy.runtimes.tensorrt.cuda import Cuda
+
+    with closing(Cuda(request.gpu or 0)) as cuda, cuda.current(), ExitStack() as memory:
+        frames: list[object] = []
+        for picture in pictures:
+            address = int(cuda.call("cuMemAlloc", picture.nbytes))
+            memory.callback(cuda.call, "cuMemFree", address)
+            cuda.upload(address, picture)
+            frames.append(
+                DeviceFrame(address, picture.shape, picture.strides, int(cuda.stream), None)
+            )
+        yield frames
 
 
 def _clear(found: Detections) -> Candidates:
