@@ -21,6 +21,8 @@ from yolo_deploy.runtimes.base import Request
 from yolo_deploy.runtimes.source import Source
 
 SIZES_WH = ((416, 312), (201, 333), (640, 97))
+_HALVED_WH = ((640, 440), (300, 640))
+"""The demo model halves these, which a GPU does exactly as OpenCV does."""
 
 
 def configurations() -> Iterator[tuple[str, str, Precision]]:
@@ -48,15 +50,16 @@ def conform(
         with ThreadPoolExecutor(len(pictures)) as pool:
             threaded = list(pool.map(detector, pictures))
         batched = detector.batch([*pictures, pictures[0]])
-        manners = [("from threads", threaded, precision), ("in a batch", batched, precision)]
+        manners = [("from threads", threaded, alone), ("in a batch", batched, [*alone, alone[0]])]
         if device != "cpu" and runtime != "onnxruntime":
-            with _on_gpu(pictures, runtime, opened.request) as frames:
-                # Resizing there may differ by a grey level, which FP16's tolerance covers.
-                manners.append(("for frames on the GPU", detector.batch(frames), "fp16"))
-        for manner, results, tolerance in manners:
-            pairs = zip([*alone, alone[0]], results, strict=False)
+            halved = [scene(0, size_wh).image for size_wh in _HALVED_WH]
+            with _on_gpu(halved, runtime, opened.request) as frames:
+                found = detector.batch(frames)
+            manners.append(("for frames on the GPU", found, detector.batch(halved)))
+        for manner, results, wanted in manners:
+            pairs = zip(wanted, results, strict=True)
             parts = [both_ways(_clear(a), _clear(b), opened.info.classes) for a, b in pairs]
-            Difference.joined(parts).require(tolerance, f"results {manner} differ from those alone")
+            Difference.joined(parts).require(precision, f"results {manner} differ from those alone")
         if len(opened.run(images[0][None], 1.0)[0].xyxy):
             raise CheckError("candidates passed a threshold of 1")
     return lines
