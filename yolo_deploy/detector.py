@@ -113,9 +113,6 @@ class Detector:
         runtime = self.pipeline.runtime
         groups = chunks(map(recognised, images), runtime.batch)
         first = list(itertools.islice(groups, max(2, runtime.workers)))
-        if len(first) == 1 and len(first[0]) >= runtime.halved_from:
-            # At a power of two, to which a GPU's batches are rounded up.
-            first = [*chunks(first[0], 1 << ((len(first[0]) - 1).bit_length() - 1))]
         if len(first) < max(2, runtime.workers):  # Too few to keep every worker busy.
             results: Iterable[list[Detections]] = (self._detect(group, False) for group in first)
         else:

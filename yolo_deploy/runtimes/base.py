@@ -48,7 +48,7 @@ class Runtime(ABC):
     workers = 1
     """How many runs are worth having under way at once."""
     halved_from = sys.maxsize
-    """A lone batch this large runs as two, so that the host's work overlaps the device's."""
+    """A lone call this large runs in parts, so that the host's work overlaps the device's."""
 
     def __init__(self, info: ModelInfo, request: Request) -> None:
         self.info, self.request = info, request

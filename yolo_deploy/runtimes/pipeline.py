@@ -1,8 +1,9 @@
 """Pictures in, detections out: the one path around every runtime."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from yolo_deploy.core.detections import Detections
 from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import InputError
 from yolo_deploy.core.images import as_bgr
-from yolo_deploy.core.parallel import chunks
+from yolo_deploy.core.parallel import chunks, ordered_map
 from yolo_deploy.core.postprocess import Selection
 from yolo_deploy.core.seams import merge_tiles
 from yolo_deploy.core.views import View, Viewer
@@ -45,7 +46,7 @@ class Pipeline:
             for views in parts
             for view in views
         ]
-        found = iter(self._candidates(jobs, crowded))
+        found = self._candidates(jobs, crowded)
         return [
             self.finish(parts, [[next(found) for _ in views] for views in parts])
             for parts in regions
@@ -86,26 +87,42 @@ class Pipeline:
             raise InputError("tiling and test-time augmentation take frames in host memory only")
         return image
 
-    def _candidates(self, jobs: list[Job], crowded: bool) -> list[Candidates]:
-        batches = self.batches(jobs)
-        spread = (
-            not crowded and len(batches) > max(3, self.runtime.workers) and self.runtime.workers > 1
-        )
+    def _candidates(self, jobs: list[Job], crowded: bool) -> Iterator[Candidates]:
+        """Each job's, in order, as soon as its batch has run."""
+        runtime, batches, conf = self.runtime, self.batches(jobs), self.selection.floor
+        staggered = not crowded and len(jobs) >= runtime.halved_from
+        if staggered:
+            batches = [part for batch in batches for part in _halves(batch, runtime.halved_from)]
+        many = runtime.workers > 1 and len(batches) > max(3, runtime.workers)
+        spread = many and not (crowded or staggered)
 
-        def run(batch: list[int]) -> list[Candidates]:
-            members, conf = [jobs[at] for at in batch], self.selection.floor
+        def prepare(batch: list[int]) -> Callable[[], list[Candidates]]:
+            members = [jobs[at] for at in batch]
             if isinstance(members[0].frame, np.ndarray):
-                return self.runtime.run(self.fill(members, not spread), conf, crowded or spread)
+                filled = self.fill(members, not spread)
+                return partial(runtime.run, filled, conf, crowded or spread or staggered)
             placements = [job.view.placement for job in members]
-            return self.runtime.run_on_gpu([job.frame for job in members], placements, conf)
+            return partial(runtime.run_on_gpu, [job.frame for job in members], placements, conf)
 
+        if staggered:  # This thread resizes the next batch, then selects from the previous one.
+            results = ordered_map(lambda run: run(), map(prepare, batches), self._helpers, 2)
+        else:
+            results = iter(self._each(lambda batch: prepare(batch)(), batches, spread))
         found: dict[int, Candidates] = {}
-        for batch, results in zip(batches, self._each(run, batches, spread), strict=True):
-            found.update(zip(batch, results, strict=True))
-        return [found[at] for at in range(len(jobs))]
+        finished = zip(batches, results, strict=True)
+        for at in range(len(jobs)):
+            while at not in found:
+                found.update(zip(*next(finished), strict=True))
+            yield found.pop(at)
 
     def _each(self, work: Callable[[T], R], items: Sequence[T], parallel: bool) -> list[R]:
         return list((self._helpers.map if parallel and len(items) > 1 else map)(work, items))
+
+
+def _halves(batch: list[int], least: int) -> Iterator[list[int]]:
+    """Cut at a power of two, to which a GPU's batches are rounded up."""
+    whole = 1 << (len(batch) - 1).bit_length()
+    return chunks(batch, whole // 2 if len(batch) >= least else whole)
 
 
 def _joined(views: list[View], found: list[Candidates]) -> Candidates:
