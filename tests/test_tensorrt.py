@@ -1,5 +1,6 @@
 """The adapter, through a stand-in for the engine; CUDA is real where there is a GPU."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -260,6 +261,17 @@ def test_a_frame_in_another_context_is_copied_first(app, demo_onnx, wanted):
         for _ in range(2):
             assert_same(detector(frame), wanted[0], 0.01, 1e-4)
     assert set(driver.live) == before
+
+
+@pytest.mark.skipif(REAL_GPU, reason="counts the stand-in driver's allocations")
+def test_memory_stays_flat_over_calls_of_varying_size(demo_onnx):
+    pictures, held = [scene(0, (320, height)).image for height in range(20, 200, 30)], []
+    with Detector(demo_onnx, "tensorrt") as detector:
+        for _ in range(4):
+            for count, picture in itertools.product((3, 1), pictures[::-1]):
+                detector.batch([picture] * count)
+            held.append(len(cuda.load_driver().live))
+    assert held[1] == held[3]
 
 
 def test_the_carried_kernel_is_current_and_assembles_from_volta_to_blackwell():

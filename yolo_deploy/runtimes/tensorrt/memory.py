@@ -4,11 +4,13 @@ import math
 import mmap
 import weakref
 from collections import defaultdict, deque
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from yolo_deploy.core.arrays import Array
+from yolo_deploy.core.errors import UnavailableError
 from yolo_deploy.runtimes.tensorrt.cuda import Cuda
 
 
@@ -30,9 +32,10 @@ class PinnedPool:
             block = self._free[size].pop()
         except IndexError:
             block = mmap.mmap(-1, size)
-            with self._cuda.current():
+            # Where the system will not lock more pages, copies are only slower.
+            with self._cuda.current(), suppress(UnavailableError):
                 self._cuda.call("cuMemHostRegister", _address(block), size, 0)
-            self._blocks.append(block)
+                self._blocks.append(block)
         array = np.ndarray(shape, dtype, block)
         weakref.finalize(array, self._free[size].append, block)
         return array
