@@ -125,16 +125,14 @@ def _read_patches(
 
 
 @triton.jit
-def _activated(y: tl.tensor, bias: tl.tensor, slope: tl.float32, S: tl.constexpr) -> tl.tensor:
+def _activated(y: tl.tensor, slope: tl.float32, S: tl.constexpr) -> tl.tensor:
     KIND: tl.constexpr = S.activation
     if KIND == "silu_approx":  # One special-function instruction, good to FP16's precision.
-        half = 0.5 * y + 0.5 * bias
+        half = 0.5 * y
         y = half + half * tl.inline_asm_elementwise(
             "tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1
         )
-    else:
-        y += bias
-    if KIND == "silu":
+    elif KIND == "silu":
         y = y / (1 + tl.exp(tl.minimum(-y, 80.0)))
     elif KIND == "leaky":
         y = tl.where(y < 0, y * slope, y)
@@ -166,14 +164,14 @@ def _finish(
     """Stores what later launches read, and returns what the next stage does."""
     y, filters = total.to(tl.float32), below(n, S.filters, n.shape[0])
     if data.gain is not None:
-        y *= tl.load(data.gain + n, filters, 0)[None, :]
-    y = _activated(y, tl.load(data.bias + n, filters, 0)[None, :], data.slope, S)
+        y = y * tl.load(data.gain + n, filters, 0) + tl.load(data.bias + n, filters, 0)
+    y = _activated(y, data.slope, S)
     first = live[:, None] & (filters if S.split == S.filters else n < S.split)[None, :]
     if data.residual is not None:
         if S.round_branch:
             y = _steps(y, data.branch_scale) * data.branch_scale
         residual = tl.load(data.residual + m[:, None] * S.residual_pitch + n[None, :], first, 0)
-        y += residual.to(tl.float32) * data.residual_scale
+        y += residual.to(tl.float32) * (data.residual_scale if residual.dtype == tl.int8 else 1)
     if data.out is not None:
         _store(data.out + m[:, None] * S.out_pitch + n[None, :], y, first, data.out_scale)
     if data.out2 is not None:
@@ -184,8 +182,13 @@ def _finish(
 
 
 @triton.jit
-def _zeros(ROWS: tl.constexpr, COLUMNS: tl.constexpr, weight: tl.tensor) -> tl.tensor:
-    return tl.zeros((ROWS, COLUMNS), tl.int32 if weight.dtype.element_ty == tl.int8 else tl.float32)
+def _start(ROWS: tl.constexpr, n: tl.tensor, data: StageData, S: tl.constexpr) -> tl.tensor:
+    """Sums that need no scaling start from their bias, which then takes no registers at the end."""
+    INTEGER: tl.constexpr = data.weight.dtype.element_ty == tl.int8
+    total = tl.zeros((ROWS, n.shape[0]), tl.int32 if INTEGER else tl.float32)
+    if data.gain is None:
+        total += tl.load(data.bias + n, below(n, S.filters, n.shape[0]), 0)
+    return total
 
 
 @triton.jit
@@ -205,7 +208,7 @@ def _follow(
     n, k = tl.arange(0, max(32, triton.next_power_of_2(S.filters))), tl.arange(0, y.shape[1])
     wanted = below(n, S.filters, n.shape[0])[None, :] & below(k, S.carried, k.shape[0])[:, None]
     b = tl.load(data.weight + n[None, :] * S.depth + k[:, None], wanted, 0)
-    total = _product(_zeros(m.shape[0], n.shape[0], data.weight), y, b)
+    total = _product(_start(m.shape[0], n, data, S), y, b)
     if S.window is not None:
         total = _read_maps(total, m, n, live, height, width, data, S, BLOCK_K)
     return _finish(total, m, n, live, data, S)
@@ -234,8 +237,8 @@ def conv(
     ACROSS: tl.constexpr = (S.filters + BLOCK_N - 1) // BLOCK_N
     block, first_filter = tl.program_id(0) // ACROSS, tl.program_id(0) % ACROSS * BLOCK_N
     lanes, n = tl.arange(0, BLOCK_M), first_filter + tl.arange(0, BLOCK_N)
-    total = _zeros(BLOCK_M, BLOCK_N, data[0].weight)
     await_earlier(OVERLAP)
+    total = _start(BLOCK_M, n, data[0], S)
     if patches is None:
         m = block * BLOCK_M + lanes
         live = m < images * height * width
