@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -135,11 +135,14 @@ def compare(jobs: list[Job], meanwhile: Callable[[], bool]) -> tuple[dict[Job, f
 
 def checks() -> bool:
     command = [sys.executable, "-m", "pytest", "-q", "-n", "6", *TESTS]
-    with subprocess.Popen(command, cwd=ROOT) as tests, ThreadPoolExecutor() as pool:
-        scoring = pool.submit(accuracy, "gpu-accuracy", "cuda") if YOLOV5N.is_file() else None
-        if error := scoring and scoring.exception():
+    with subprocess.Popen(command, cwd=ROOT) as tests:
+        try:
+            if YOLOV5N.is_file():
+                accuracy("gpu-accuracy", "cuda")
+        except Exception as error:  # The timings are still worth having.
             print(f"the accuracy run failed: {error!r}")
-    return tests.returncode == 0 and not error
+            return False
+    return tests.returncode == 0
 
 
 def start_up() -> None:

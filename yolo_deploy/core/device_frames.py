@@ -16,7 +16,7 @@ from yolo_deploy.core.images import check_pixels
 DEFAULT_STREAM = 1
 """CUDA's legacy default stream, as the driver and both protocols number it."""
 _DLPACK_CUDA = (2, 13)  # Plain and managed memory.
-_DLPACK_KINDS = ("int", "uint", "float")
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float"}
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -93,7 +93,7 @@ def letterbox_table(frames: Sequence[DeviceFrame], placements: Sequence[Placemen
 def _from_dlpack(capsule: Any) -> DeviceFrame:
     """The capsule is only read, so it frees its tensor when the frame lets go of it."""
     tensor = _DlTensor.from_address(_capsule_address(capsule, b"dltensor"))
-    kind = dict(enumerate(_DLPACK_KINDS)).get(tensor.kind, "bits")
+    kind = _DLPACK_KINDS.get(tensor.kind, "bits")
     dtype = f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes != 1)
     shape, strides = (
         side[: tensor.ndim] if side else () for side in (tensor.shape, tensor.strides)

@@ -20,6 +20,10 @@ def round_up(value: int, step: int) -> int:
     return -(-value // step) * step
 
 
+def next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
 @dataclass(frozen=True)
 class InputSize:
     """A box that pictures are scaled to fit."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from yolo_deploy.core.geometry import next_power_of_two
 from yolo_deploy.core.metadata import Head, Level
 from yolo_deploy.core.tree import WordTree
 from yolo_deploy.graph.editor import FLOAT, Graph
@@ -89,7 +90,7 @@ def _tree_probabilities(graph: Graph, logits: str, tree: WordTree) -> str:
     classes, shape = len(tree.parents), graph.op("Shape", logits)
     flat = graph.op("Reshape", logits, [-1, classes])
     flat = graph.op("Pad", flat, [0, 0, 0, 1], -1e30)
-    widths = np.array([1 << (len(group) - 1).bit_length() for group in tree.members])
+    widths = np.array([next_power_of_two(len(group)) for group in tree.members])
     parts, layout = [], []
     for width in np.unique(widths):
         groups = (tree.members[index] for index in np.flatnonzero(widths == width))

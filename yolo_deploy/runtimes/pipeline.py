@@ -13,6 +13,7 @@ from yolo_deploy.core.candidates import Candidates
 from yolo_deploy.core.detections import Detections
 from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import InputError
+from yolo_deploy.core.geometry import next_power_of_two
 from yolo_deploy.core.images import as_bgr
 from yolo_deploy.core.parallel import chunks, ordered_map
 from yolo_deploy.core.postprocess import Selection
@@ -121,7 +122,7 @@ class Pipeline:
 
 def _halves(batch: list[int], least: int) -> Iterator[list[int]]:
     """Cut at a power of two, to which a GPU's batches are rounded up."""
-    whole = 1 << (len(batch) - 1).bit_length()
+    whole = next_power_of_two(len(batch))
     return chunks(batch, whole // 2 if len(batch) >= least else whole)
 
 

@@ -17,7 +17,7 @@ from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.candidates import Candidates, from_lists
 from yolo_deploy.core.device_frames import DeviceFrame
 from yolo_deploy.core.errors import UnavailableError
-from yolo_deploy.core.geometry import PAD_GREY, Placement
+from yolo_deploy.core.geometry import PAD_GREY, Placement, next_power_of_two
 from yolo_deploy.core.metadata import ModelInfo
 from yolo_deploy.runtimes.base import GPU_BATCH, GPU_HALVED_FROM, Request, Runtime
 
@@ -135,7 +135,7 @@ class PlannedRuntime(Runtime):
 
     @contextmanager
     def _planned(self, shape: tuple[int, ...]) -> Iterator[Plan]:
-        key = (1 << (shape[0] - 1).bit_length(), *shape[1:])
+        key = (next_power_of_two(shape[0]), *shape[1:])
         # Not in inference mode: PyTorch's state for graphs, which the app's own captures share,
         # could then be changed in that mode only.
         with self._lock, torch.inference_mode(False), torch.no_grad(), ExitStack() as contexts:

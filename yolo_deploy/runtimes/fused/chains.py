@@ -18,7 +18,7 @@ class Link(NamedTuple):
     """Whether its first output is needed in memory."""
 
 
-def group(layers: Layers, most_filters: int = MOST_FILTERS) -> list[list[Link] | Pool]:
+def group(layers: Layers, most_filters: int) -> list[list[Link] | Pool]:
     groups: list[list[Link] | Pool] = []
     for step in layers.steps:
         chain = groups[-1] if groups else None

@@ -1,11 +1,11 @@
 """The ways to cut a chain of convolutions into tiles, and the choice of one by rule."""
 
-import itertools
 import math
 from collections.abc import Container
 from typing import NamedTuple
 
 from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.geometry import next_power_of_two
 from yolo_deploy.runtimes.fused.arguments import Chain
 
 HOPPER = 90
@@ -46,7 +46,7 @@ class Problem(NamedTuple):
     """The output's images, rows and columns."""
     element_bytes: int
     aligned: bool
-    """Whether the first input starts on 16 bytes, as the copy engine needs."""
+    """Whether the first input starts on 16 bytes and has the weights' type, as TMA needs."""
 
     @property
     def cells(self) -> int:
@@ -114,11 +114,12 @@ def with_patch(problem: Problem, tile: Tile) -> Tile | None:
     rows_aligned = first.window.pitch * problem.element_bytes % 16 == 0
     if first.coarse or not (problem.aligned and rows_aligned) or k < 32 or tile.n < 64:
         return None
-    sides = [1 << power for power in range(min(8, tile.m.bit_length() - 1) + 1)]
+    sides = [1 << power for power in range(tile.m.bit_length())]
     shapes = [
-        (images, rows, columns)
-        for images, rows, columns in itertools.product(sides, repeat=3)
-        if images * rows * columns == tile.m
+        (images, rows, tile.m // (images * rows))
+        for images in sides
+        for rows in sides
+        if images * rows <= tile.m
     ]
     return tile._replace(k=k, patch=min(shapes, key=lambda s: _patches(problem.extent, s)))
 
@@ -151,4 +152,4 @@ def _patches(extent: tuple[int, ...], patch: tuple[int, ...]) -> int:
 
 
 def _power_of_two(count: int, least: int, most: int) -> int:
-    return min(most, max(least, 1 << (count - 1).bit_length()))
+    return min(most, max(least, next_power_of_two(count)))

@@ -33,7 +33,7 @@ class Tuner:
         self._unusable: dict[Problem, set[Tile]] = defaultdict(set)
 
     def tile(self, problem: Problem) -> Tile:
-        known, unusable = self._known.get(repr(problem)), self._unusable[problem]
+        known, unusable = self._known.get(repr(problem)), self._unusable.get(problem, ())
         if known and known not in unusable:
             return known
         return tiles.by_rule(problem, self.target, unusable)

@@ -11,6 +11,7 @@ import numpy as np
 
 from yolo_deploy.core.arrays import Array
 from yolo_deploy.core.errors import UnavailableError
+from yolo_deploy.core.geometry import next_power_of_two
 from yolo_deploy.runtimes.tensorrt.cuda import Cuda
 
 
@@ -27,7 +28,7 @@ class PinnedPool:
 
     def array(self, shape: tuple[int, ...], dtype: Any) -> Array:
         count = math.prod(shape)
-        size = 1 << (max(mmap.PAGESIZE, count * np.dtype(dtype).itemsize) - 1).bit_length()
+        size = next_power_of_two(max(mmap.PAGESIZE, count * np.dtype(dtype).itemsize))
         try:
             block = self._free[size].pop()
         except IndexError:
